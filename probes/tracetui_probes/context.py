@@ -1,0 +1,120 @@
+"""What each thread of the job is in the middle of, and the user's lines that led there."""
+
+from __future__ import annotations
+
+import sys
+import threading
+from types import FrameType
+from typing import Any, NamedTuple, Tuple
+
+from tracetui_probes.frames import GENERATED, is_user_file, purposes_in
+
+Frame = Tuple[str, int, str]
+source_maps: dict[tuple[str, int], Frame] = {}
+"""A line of AutoGraph's output, to the line that it was made from."""
+
+
+class Origin(NamedTuple):
+    """Innermost first."""
+
+    frames: tuple[Frame, ...] = ()
+    purposes: tuple[str, ...] = ()
+    variable: str = ""
+
+    def within(self, outer: Origin) -> Origin:
+        return Origin(self.frames + outer.frames, self.purposes + outer.purposes, self.variable or outer.variable)
+
+    def below(self, outer: Origin) -> Origin:
+        """What is left when the part shared with an enclosing origin is taken off."""
+        frames = self.frames[: len(self.frames) - len(outer.frames)]
+        return Origin(frames, self.purposes[: len(self.purposes) - len(outer.purposes)], self.variable)
+
+
+class Trace:
+    """What executing a function will do, learnt while it is traced."""
+
+    def __init__(self, root: Origin) -> None:
+        self.root = root
+        """Where the outermost trace began. Later calls come from elsewhere, so sites leave it out."""
+        self.devices: dict[str, None] = {}
+        self.copies: list[int] = []
+
+
+class Run:
+    """One `strategy.run` on replica threads."""
+
+    def __init__(self, devices: list[str], eager: bool, outer: Run | None) -> None:
+        self.origin = origin()
+        self.devices = devices
+        self.eager = eager
+        self.outer = outer
+        self.trace = state.trace
+        self.merging: dict[int, Origin] = {}
+        """The replicas that wait in `merge_call`."""
+        self.finished: set[int] = set()
+
+
+class ThreadState(threading.local):
+    trace: Trace | None = None
+    run: Run | None = None
+    """The run that this thread drives."""
+    replica: tuple[Run, int] | None = None
+    """The run that this thread is a replica of."""
+    in_step = False
+    in_input = False
+    in_copy = False
+    in_reduce = False
+    depth = 0
+    keys = b""
+    """Instance keys drawn for the next call."""
+    reduction: Any = None
+    gather: Any = None
+    launching: Any = None
+
+
+state = ThreadState()
+_roles: dict[str, Any] = {}
+
+
+def user_frame(path: str, line: int, function: str) -> Frame | None:
+    if GENERATED in path:
+        return source_maps.get((path, line))
+    return (path, line, function) if is_user_file(path) else None
+
+
+def _variable_name(frame: FrameType) -> str:
+    names = frame.f_locals
+    if "kwargs" in names:
+        return str(names["kwargs"].get("name") or "")
+    return str(getattr(names.get("var", names.get("self")), "_common_name", ""))
+
+
+def origin(replica: int = 0) -> Origin:
+    frames: list[Frame] = []
+    purposes: list[str] = []
+    variable = ""
+    frame: FrameType | None = sys._getframe(1)
+    while frame is not None:
+        code = frame.f_code
+        role = _roles.get(code.co_filename)
+        if role is None:
+            role = _roles[code.co_filename] = is_user_file(code.co_filename) or purposes_in(code.co_filename)
+        if role is True:
+            found = user_frame(code.co_filename, frame.f_lineno, code.co_name)
+            if found and (not frames or found[:2] != frames[-1][:2]):
+                frames.append(found)
+        elif role:
+            purpose = role.get(code.co_name) or role.get(None)
+            if purpose:
+                purposes.append(purpose)
+                if purpose.endswith("a variable"):
+                    variable = variable or _variable_name(frame)
+        frame = frame.f_back
+    here = Origin(tuple(frames), tuple(purposes), variable)
+    if state.replica:
+        here = here.within(state.replica[0].origin)
+    run = state.run
+    if run and run.merging:
+        # A merge function runs on the driving thread, on behalf of lines on the replicas' threads.
+        here = here.below(run.origin).within(run.merging.get(replica) or next(iter(run.merging.values())))
+    return here

@@ -1,0 +1,72 @@
+"""The lines that hooks write: sites, the activities entered and left, and instance keys."""
+
+from __future__ import annotations
+
+import itertools
+import re
+from functools import lru_cache
+from threading import get_ident
+from time import time_ns
+from typing import Any
+
+from tracetui_probes import errors
+from tracetui_probes.context import Origin, state
+from tracetui_probes.link import link
+
+MOST_SITES = 20_000
+"""Past this, new sites lose their names and shapes, so ever-changing ones cannot fill memory."""
+_VARYING = ("name", "shapes", "wire")
+
+_sites: dict[object, int] = {}
+_site_numbers = itertools.count(1)
+
+
+@lru_cache(maxsize=4096)
+def short_device(device: str) -> str:
+    match = re.search(r"([A-Za-z_]+:\d+)$", device)
+    return match[1].upper() if match and not match[1].startswith(("task", "replica")) else ""
+
+
+def site(kind: str, where: Origin, **details: Any) -> int:
+    key = (kind, where, *details.items())
+    number = _sites.get(key)
+    if number is None:
+        if len(_sites) > MOST_SITES and any(name in details for name in _VARYING):
+            return site(kind, where, **{k: v for k, v in details.items() if k not in _VARYING})
+        number = next(_site_numbers)
+        link.declare(
+            "Site",
+            True,
+            id=number,
+            kind=kind,
+            frames=where.frames,
+            purpose=where.purposes[-1] if where.purposes else "",
+            variable=where.variable,
+            **details,
+        )
+        _sites[key] = number
+    return number
+
+
+def enter(site_number: int) -> None:
+    if link.resend:
+        link.resend_declarations()
+    keys, state.keys = state.keys, b""
+    state.depth += 1
+    link.write(b"\x1eE %d %d %d%b\n" % (time_ns() // 1000, get_ident(), site_number, keys))
+
+
+def leave(result: object = None, error: BaseException | None = None) -> None:
+    state.depth -= 1
+    link.write(b"\x1eL %d %d %d\n" % (time_ns() // 1000, get_ident(), error is not None))
+    if error is not None and not state.depth and not state.replica:
+        errors.note_escaped(error)
+
+
+def key(device: str, group: int, instance: int, site_number: int) -> bytes:
+    return b" %b %d %d %d" % (short_device(device).encode() or b"*", group, instance, site_number)
+
+
+def plan(keys: bytes, lasting: bool) -> None:
+    """Announce a collective: one about to run eagerly, or a lasting one whose key is fixed in a graph."""
+    link.write(b"\x1e%b%b\n" % (b"S" if lasting else b"K", keys))

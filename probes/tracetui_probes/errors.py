@@ -1,0 +1,88 @@
+"""Report exceptions, without the tensor values that their messages may hold."""
+
+from __future__ import annotations
+
+import re
+import sys
+import threading
+import traceback
+from types import TracebackType
+from typing import Any
+
+from tracetui_probes.context import Frame, origin, user_frame
+from tracetui_probes.link import link
+from tracetui_probes.masking import mask_credentials, mask_values
+from tracetui_probes.patching import patch
+
+MOST_ESCAPED = 200
+_ORDINARY = ("StopIteration", "OutOfRangeError", "_RequestedStop", "GeneratorExit", "SystemExit")
+_QUOTED_FRAME = re.compile(r'^\s*File "(.+?)", line (\d+), in (\S+).*\n(?: {6,}\S.*\n)?', re.M)
+
+_escaped = 0
+_reported: BaseException | None = None
+
+
+def _frames(error: BaseException, text: str) -> list[Frame]:
+    places = [(f.f_code.co_filename, line, f.f_code.co_name) for f, line in traceback.walk_tb(error.__traceback__)]
+    if "in user code" in text:  # AutoGraph moves the innermost frames into the message
+        places += [(path, int(line), function) for path, line, function in _QUOTED_FRAME.findall(text)]
+    found = {frame[:2]: frame for frame in (user_frame(*place) for place in places) if frame}
+    return list(found.values())[::-1]
+
+
+def _send(error: BaseException, fate: str, outer: tuple[Frame, ...] = ()) -> None:
+    text = str(error)[:100_000]
+    message = " ".join(mask_values(_QUOTED_FRAME.sub("", text)).split())
+    message = re.sub(r"^in user code: (\w+: )?|^Graph execution error: |Detected at node .*?last\): ", "", message)
+    link.send(
+        "Raised",
+        exception=type(error).__name__,
+        message=mask_credentials(message[:1500]),
+        frames=[*_frames(error, text), *outer],
+        fate=fate,
+    )
+
+
+def note_escaped(error: BaseException) -> None:
+    """An error left a TensorFlow call. The script may catch it, then exit or hang for that reason."""
+    global _escaped
+    if type(error).__name__ not in _ORDINARY and _escaped < MOST_ESCAPED:
+        _escaped += 1
+        _send(error, "escaped", origin().frames)
+
+
+def report_uncaught(error: BaseException | None) -> None:
+    global _reported
+    if error is not None and error is not _reported and not hasattr(sys, "ps1"):
+        _reported = error
+        _send(error, "uncaught")
+        link.flush()
+
+
+def _without_probes(entry: TracebackType | None) -> TracebackType | None:
+    first = previous = None
+    while entry:
+        if "/tracetui_probes/" not in entry.tb_frame.f_code.co_filename:
+            if previous:
+                previous.tb_next = entry
+            first, previous = first or entry, entry
+        entry = entry.tb_next
+    if previous:
+        previous.tb_next = None
+    return first
+
+
+def _before_excepthook(kind: object, error: BaseException, entry: TracebackType | None) -> None:
+    _without_probes(entry)
+    report_uncaught(error)
+
+
+def _before_thread_excepthook(arguments: Any) -> None:
+    if arguments.exc_value is not None and arguments.exc_type is not SystemExit:
+        _without_probes(arguments.exc_traceback)
+        _send(arguments.exc_value, "thread")
+
+
+def install() -> None:
+    patch(sys, "excepthook", _before_excepthook)
+    patch(threading, "excepthook", _before_thread_excepthook)

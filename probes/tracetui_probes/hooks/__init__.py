@@ -1,0 +1,1 @@
+"""Hooks on TensorFlow, one module for each area."""

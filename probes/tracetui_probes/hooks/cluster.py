@@ -1,0 +1,115 @@
+"""Strategies, servers and the cluster coordinator."""
+
+from __future__ import annotations
+
+import os
+import re
+from typing import Any
+
+from tracetui_probes import emit
+from tracetui_probes.context import origin, state
+from tracetui_probes.hooks.replicas import replica_devices
+from tracetui_probes.link import limitation, link
+from tracetui_probes.masking import MASK
+from tracetui_probes.patching import After, find, patch
+
+PROXY_VARIABLES = ("grpc_proxy", "https_proxy", "http_proxy", "no_grpc_proxy", "no_proxy")
+"""Those that gRPC reads."""
+
+
+def _declare_task(job: str, index: int, cluster: Any, role: str, leader: bool = True) -> None:
+    addresses = {
+        f"{name}:{number}": cluster.task_address(name, number)
+        for name in cluster.jobs
+        for number in cluster.task_indices(name)
+    }
+    proxies = {name: os.environ[name] for name in PROXY_VARIABLES if os.environ.get(name)}
+    link.declare(
+        "Task",
+        False,
+        name=f"{job}:{index}",
+        cluster=addresses,
+        role=role,
+        leader=leader,
+        frames=origin().frames,
+        proxies={name: re.sub(r"^(\w+://)?.*@", rf"\1{MASK}@", value) for name, value in proxies.items()},
+    )
+
+
+def _start_up() -> After:
+    emit.enter(emit.site("startup", origin()))
+    return emit.leave
+
+
+def _cluster_of(resolver: Any) -> Any:
+    return find("training.server_lib").ClusterSpec(resolver.cluster_spec())
+
+
+def _before_multi_worker(extended: Any, cluster_resolver: Any) -> After:
+    _declare_task(cluster_resolver.task_type, cluster_resolver.task_id, _cluster_of(cluster_resolver), "member")
+    return _start_up()
+
+
+def _before_parameter_server(strategy: Any, cluster_resolver: Any, *args: Any, **kwargs: Any) -> After:
+    job, index = cluster_resolver.task_type or "chief", cluster_resolver.task_id or 0
+    _declare_task(job, index, _cluster_of(cluster_resolver), "coordinator")
+    return _start_up()
+
+
+def _before_server(server: Any, *args: Any, **kwargs: Any) -> After:
+    def after(result: object, error: BaseException | None) -> None:
+        definition = getattr(server, "_server_def", None)
+        if definition is not None:
+            cluster = find("training.server_lib").ClusterSpec(definition.cluster)
+            leader = bool(definition.default_session_config.experimental.collective_group_leader)
+            _declare_task(definition.job_name, definition.task_index, cluster, "server", leader)
+
+    return after
+
+
+def _before_strategy(strategy: Any, extended: Any) -> After | None:
+    name = type(strategy).__name__.replace("CollectiveAllReduce", "MultiWorkerMirrored")
+    if "Default" in name:
+        return None
+    if "TPU" in name:
+        limitation("TPU programs log no collectives, so only function calls and stacks are traced")
+        return None
+
+    def after(result: object, error: BaseException | None) -> None:
+        coordinated = "ParameterServerStrategyV2" in name
+        devices = () if coordinated else replica_devices(strategy)
+        first = getattr(extended, "_id_in_cluster", 0) * len(devices)
+        link.declare("Strategy", False, name=name, replicas={device: first + n for n, device in enumerate(devices)})
+
+    return after
+
+
+def _before_coordinator_wait(*args: Any, **kwargs: Any) -> After:
+    emit.enter(emit.site("coordinator", origin()))
+    return emit.leave
+
+
+def _before_closure(worker: Any, closure: Any) -> After | None:
+    if "Resource" in type(closure).__name__:  # builds a per-worker dataset
+        return None
+    emit.enter(emit.site("closure", origin(), name=f"worker:{worker.worker_index}"))
+    state.in_step = True
+
+    def after(result: object, error: BaseException | None) -> None:
+        state.in_step = False
+        emit.leave(None, error)
+
+    return after
+
+
+def install() -> None:
+    patch("distribute.distribute_lib:StrategyBase", "__init__", _before_strategy)
+    multi_worker = "distribute.collective_all_reduce_strategy:CollectiveAllReduceExtended"
+    patch(multi_worker, "_initialize_multi_worker", _before_multi_worker)
+    patch("distribute.parameter_server_strategy_v2:ParameterServerStrategyV2", "__init__", _before_parameter_server)
+    patch("training.server_lib:Server", "__init__", _before_server)
+    coordinator = "distribute.coordinator.cluster_coordinator"
+    for name in ("schedule", "join", "fetch"):
+        patch(f"{coordinator}:ClusterCoordinator", name, _before_coordinator_wait)
+    patch("distribute.coordinator.values:RemoteValueImpl", "_wait_and_maybe_error", _before_coordinator_wait)
+    patch(f"{coordinator}:Worker", "_process_closure", _before_closure)

@@ -1,0 +1,281 @@
+"""Describe each collective, and tie its instance key to the line that wrote it."""
+
+from __future__ import annotations
+
+from typing import Any, Optional, Tuple
+
+from tracetui_probes import emit
+from tracetui_probes.context import Origin, origin, state
+from tracetui_probes.hooks import functions
+from tracetui_probes.link import limitation, link
+from tracetui_probes.patching import After, find, observed, patch, unconverted
+
+Shape = Optional[Tuple[Optional[int], ...]]
+MOST_SHAPES = 8
+_RAW_KINDS = {
+    "ReduceScatter": "reduce-scatter",
+    "Reduce": "all-reduce",
+    "Gather": "all-gather",
+    "Bcast": "broadcast",
+    "AllToAll": "all-to-all",
+}
+_eager_origins: dict[int, Origin] = {}
+"""An eager all-reduce runs on a fresh thread pool, whose stacks have none of the user's frames."""
+
+
+def _shape(tensor: Any) -> Shape:
+    shape = getattr(tensor, "shape", None)
+    return None if shape is None or getattr(shape, "rank", 0) is None else tuple(shape)
+
+
+def _dtype(tensor: Any) -> str:
+    return str(getattr(getattr(tensor, "dtype", None), "name", ""))
+
+
+def _written(where: Origin) -> Origin:
+    return where.below(state.trace.root) if state.trace and not functions.eager() else where
+
+
+def _operation(reduce_op: Any) -> str:
+    return str(getattr(reduce_op, "value", reduce_op)).upper()
+
+
+def _before_per_replica_reduce(owner: Any, *args: Any, **kwargs: Any) -> After | None:
+    if not functions.eager():
+        return None
+    where = _eager_origins[id(owner)] = origin()
+    emit.enter(emit.site("launch", where))
+
+    def after(result: object, error: BaseException | None) -> None:
+        _eager_origins.pop(id(owner), None)
+        emit.leave(None, error)
+
+    return after
+
+
+def _before_reduction(owner: Any, reduce_op: Any, value: Any, replica_id: int, options: Any) -> After:
+    where = _eager_origins.get(id(owner)) or origin(replica_id)
+    state.reduction = [_operation(reduce_op), where, iter(())]
+    return lambda result, error: setattr(state, "reduction", None)
+
+
+def _before_packs(launcher: Any, input_tensor_packs: Any, options: Any = None) -> None:
+    """In a graph each pack is flattened into one tensor; users know the shapes from before that."""
+    if state.reduction and not functions.eager():
+        state.reduction[2] = iter(input_tensor_packs)
+
+
+def _before_all_reduce(launcher: Any, input_tensor: Any, control_input: Any = None, options: Any = None) -> After:
+    operation, where, packs = state.reduction or ("SUM", origin(), iter(()))
+    pack = next(packs, [input_tensor])
+    shapes = tuple(_shape(tensor) for tensor in pack[::-1][:MOST_SHAPES])
+    return _launch(launcher, "all-reduce", where, input_tensor, options, op=operation, shapes=shapes, tensors=len(pack))
+
+
+def _before_gathers(*args: Any, **kwargs: Any) -> After:
+    state.gather = []
+    return lambda result, error: setattr(state, "gather", None)
+
+
+def _before_gather(launcher: Any, input_tensor: Any, axis: Any, options: Any = None) -> After:
+    """One gather is two collectives: the replicas' shapes, then the padded values."""
+    outer, state.gather = state.gather, [input_tensor, axis if isinstance(axis, int) else None, "shapes"]
+    return lambda result, error: setattr(state, "gather", outer)
+
+
+def _before_gather_part(launcher: Any, input_tensor: Any, options: Any) -> After:
+    value, axis, part = state.gather or (input_tensor, 0, "values")
+    if state.gather:
+        state.gather[2] = "values"
+    details = {"shapes": (_shape(value),), "axis": axis, "part": part}
+    return _launch(launcher, "all-gather", origin(), value, options, **details)
+
+
+def _launch(launcher: Any, kind: str, where: Origin, tensor: Any, options: Any, **details: Any) -> After:
+    implementation = (options and options.implementation.value) or "AUTO"
+    if implementation == "AUTO":
+        implementation = launcher._options.implementation.value
+    state.launching = emit.site(
+        kind,
+        _written(where),
+        dtype=_dtype(tensor),
+        wire=_shape(tensor),
+        size=launcher._group_size,
+        implementation="nccl" if implementation == "NCCL" and "GPU" in launcher._device else "ring",
+        traced=not functions.eager(),
+        **details,
+    )
+    return lambda result, error: setattr(state, "launching", None)
+
+
+class _SiteLauncher:
+    """Stands in for a launcher while it draws an instance key.
+
+    In a graph, the launcher registers its own method to draw a fresh key at every call. Given this
+    stand-in it registers ours, which remembers the site.
+    """
+
+    draw: Any = None
+
+    def __init__(self, launcher: Any, site: int) -> None:
+        self._launcher = launcher
+        self._site = site
+        self._traced = not functions.eager()
+        self._group_key = launcher._group_key
+        self._device = launcher._device
+        self._use_unique_instance_key = launcher._use_unique_instance_key
+        self._collective_keys = self
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._launcher, name)
+
+    def _next_instance_key(self) -> Any:
+        return _SiteLauncher.draw(self)
+
+    def get_instance_key(self, group: int, device: str) -> Any:
+        instance = self._launcher._collective_keys.get_instance_key(group, device)
+        if link.tracing:
+            key = emit.key(device, group, instance, self._site)
+            if self._traced and functions.eager():
+                state.keys += key
+            else:
+                emit.plan(key, lasting=self._traced)
+        return instance
+
+
+def _next_instance_key(launcher: Any) -> Any:
+    return _SiteLauncher.draw(_SiteLauncher(launcher, state.launching) if state.launching else launcher)
+
+
+def _raw_site(op_name: str, arguments: dict[str, Any]) -> bytes:
+    """Describe a collective op that no launcher made, if its keys are constants."""
+    kind = next((kind for word, kind in _RAW_KINDS.items() if word in op_name), None)
+    constant = find("framework.tensor_util").constant_value
+    keys = [constant(arguments.get(name)) for name in ("group_size", "group_key", "instance_key")]
+    if kind is None or any(key is None for key in keys):
+        return b""
+    size, group, instance = map(int, keys)
+    tensor = arguments.get("input")
+    if tensor is None:
+        dtype, stated = find("framework.dtypes").as_dtype(arguments["T"]).name, constant(arguments["shape"])
+        shape = None if stated is None else tuple(None if n is None else int(n) for n in stated)
+    else:
+        dtype, shape = _dtype(tensor), _shape(tensor)
+    merge = {"Add": "SUM", "Mul": "PROD"}.get(arguments.get("merge_op", ""), arguments.get("merge_op", "")).upper()
+    site = emit.site(
+        kind,
+        _written(origin()),
+        op="MEAN" if arguments.get("final_op") == "Div" else merge,
+        dtype=dtype,
+        shapes=(shape,),
+        wire=shape,
+        axis=0 if kind == "all-gather" else None,
+        size=size,
+        implementation=str(arguments.get("communication_hint") or "auto").lower(),
+        traced=not functions.eager(),
+    )
+    return emit.key("", group, instance, site)
+
+
+def _before_raw_eager(context: Any, op_name: str, name: Any, *rest: Any) -> After | None:
+    if state.launching:
+        return None
+    inputs = next((index for index, value in enumerate(rest) if isinstance(value, str)), len(rest))
+    names = ["input"] * ("Recv" not in op_name) + ["group_size", "group_key", "instance_key", "shape"]
+    arguments = {**dict(zip(names, rest[:inputs])), **dict(zip(rest[inputs::2], rest[inputs + 1 :: 2]))}
+    state.keys += _raw_site(op_name, arguments)
+    emit.enter(emit.site("launch", origin()))
+    return emit.leave
+
+
+def _before_raw_graph(op_name: str, **arguments: Any) -> After | None:
+    key = b"" if state.launching else _raw_site(op_name, arguments)
+    if not key:
+        return None
+
+    def after(result: Any, error: BaseException | None) -> None:
+        if result:
+            device = emit.short_device(result[2].device).encode() or b"*"
+            emit.plan(key.replace(b"*", device), lasting=True)
+
+    return after
+
+
+class _Shadow:
+    """A module with one function observed, for use by the generated collective ops alone."""
+
+    def __init__(self, module: Any, name: str, before: Any) -> None:
+        self._module = module
+        setattr(self, name, observed(getattr(module, name), before, "raw collective ops"))
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._module, name)
+
+
+def _copy(owner: Any, kind: str, values: list[Any], **details: Any) -> After | None:
+    if state.in_copy:
+        return None
+    replicas = [getattr(value, "values", (value,)) for value in values]
+    firsts = [parts[0] if isinstance(parts, (tuple, list)) else parts for parts in replicas]
+    site = emit.site(
+        kind,
+        _written(origin()),
+        dtype=_dtype(firsts[0]),
+        shapes=tuple(_shape(first) for first in firsts[:MOST_SHAPES]),
+        tensors=len(firsts),
+        implementation=type(owner).__name__,
+        copy=True,
+        traced=not functions.eager(),
+        **details,
+    )
+    eager = functions.eager()
+    if eager:
+        emit.enter(site)
+    elif state.trace:
+        state.trace.copies.append(site)
+    state.in_copy = True
+
+    def after(result: object, error: BaseException | None) -> None:
+        state.in_copy = False
+        if eager:
+            emit.leave(None, error)
+
+    return after
+
+
+def _before_copy_reduce(owner: Any, reduce_op: Any, per_replica_value: Any, *args: Any, **kwargs: Any) -> After | None:
+    return _copy(owner, "reduce", [per_replica_value], op=_operation(reduce_op))
+
+
+def _before_copy_batch(owner: Any, reduce_op: Any, value_destination_pairs: Any, *args: Any, **kwargs: Any) -> After | None:
+    return _copy(owner, "reduce", [value for value, _ in value_destination_pairs], op=_operation(reduce_op))
+
+
+def _before_copy_gather(owner: Any, per_replica_value: Any, *args: Any, **kwargs: Any) -> After | None:
+    return _copy(owner, "gather", [per_replica_value])
+
+
+def install() -> None:
+    operations = "distribute.cross_device_ops"
+    patch(f"{operations}:CollectiveAllReduce", "_all_reduce_per_replica_values", _before_per_replica_reduce)
+    patch(f"{operations}:CollectiveAllReduce", "_all_reduce", _before_reduction)
+    patch(f"{operations}:CollectiveAllReduce", "_batch_all_gather", _before_gathers)
+    for copier in (f"{operations}:ReductionToOneDevice", f"{operations}:AllReduceCrossDeviceOps"):
+        patch(copier, "reduce_implementation", _before_copy_reduce)
+        patch(copier, "batch_reduce_implementation", _before_copy_batch)
+        patch(copier, "_gather_implementation", _before_copy_gather)
+
+    launcher = "distribute.cross_device_utils:CollectiveReplicaLauncher"
+    patch(launcher, "batch_all_reduce", _before_packs)
+    patch(launcher, "all_reduce", _before_all_reduce)
+    patch(launcher, "all_gather", _before_gather)
+    patch(launcher, "_all_gather", _before_gather_part)
+    if hasattr(find(launcher), "_next_instance_key"):
+        _SiteLauncher.draw = find(launcher)._next_instance_key
+        find(launcher)._next_instance_key = unconverted(_next_instance_key)
+    else:
+        limitation("this TensorFlow draws instance keys in an unknown way, so collectives have no source lines")
+
+    generated = find("ops.gen_collective_ops")
+    generated.pywrap_tfe = _Shadow(generated.pywrap_tfe, "TFE_Py_FastPathExecute", _before_raw_eager)
+    generated._op_def_library = _Shadow(generated._op_def_library, "_apply_op_helper", _before_raw_graph)

@@ -1,0 +1,119 @@
+"""Tracing and executing `tf.function`s, running sessions, and waiting for input."""
+
+from __future__ import annotations
+
+import re
+import sys
+import weakref
+from typing import Any
+
+from tracetui_probes import emit
+from tracetui_probes.context import Trace, origin, source_maps, state
+from tracetui_probes.frames import is_user_file
+from tracetui_probes.link import limitation, link
+from tracetui_probes.patching import After, find, patch
+
+_MOST_CALLEES = 10_000
+_traces: dict[bytes, Trace] = {}
+"""By function name, for functions that run replicas or copy between them."""
+_callees: dict[bytes, tuple[str, tuple[str, ...], tuple[int, ...]]] = {}
+eager: Any = None
+
+
+def _before_trace(function_type: Any, type_context: Any, graph: Any, options: Any) -> After:
+    outer = state.trace
+    trace = state.trace = Trace(outer.root if outer else origin())
+    if not outer:
+        if "horovod" in sys.modules:
+            limitation("Horovod's collectives are not traced; function calls and stacks are")
+        # TensorFlow traces anew for every eager gather and dataset; that is no retracing of the user's.
+        own = state.gather is not None or state.in_input or bool(trace.root.purposes)
+        emit.enter(emit.site("trace", trace.root, name="" if own else str(options.name)))
+
+    def after(function: Any, error: BaseException | None) -> None:
+        state.trace = outer
+        if not outer:
+            emit.leave(None, error)
+        if function is not None and (trace.devices or trace.copies):
+            _traces[function.name] = trace
+            weakref.finalize(function, _traces.pop, function.name, None).atexit = False
+
+    return after
+
+
+def _before_nested_call(function: Any, *args: Any, **kwargs: Any) -> None:
+    inner = _traces.get(function.name)
+    if inner and state.trace:
+        state.trace.devices.update(inner.devices)
+        state.trace.copies += inner.copies
+
+
+def _before_call(context: Any, name: bytes, *args: Any, **kwargs: Any) -> After:
+    callee = _callees.get(name)
+    if callee is None:
+        if len(_callees) > _MOST_CALLEES:
+            _callees.clear()
+        trace = _traces.get(name)
+        label = re.sub(r"^__(inference|forward)_+|_\d+$", "", name.decode())
+        callee = _callees[name] = (label, tuple(trace.devices), tuple(trace.copies)) if trace else (label, (), ())
+    label, devices, copies = callee
+    if state.in_step or state.in_reduce:
+        devices = ()
+    emit.enter(emit.site("call", origin(), name=label, devices=devices, copies=copies))
+    return emit.leave
+
+
+def _before_session_run(*args: Any, **kwargs: Any) -> After:
+    emit.enter(emit.site("session", origin()))
+    return emit.leave
+
+
+def _before_input(*args: Any, **kwargs: Any) -> After | None:
+    if state.in_input or not eager():
+        return None
+    emit.enter(emit.site("input", origin()))
+    state.in_input = True
+    return _after_input
+
+
+def _after_input(result: object, error: BaseException | None) -> None:
+    state.in_input = False
+    emit.leave(None, error)
+
+
+def _after_conversion(result: Any, error: BaseException | None) -> None:
+    if result and result[2]:
+        lines = {
+            (place.filename, place.lineno): (source.loc.filename, source.loc.lineno, source.function_name or "<lambda>")
+            for place, source in result[2].items()
+            if is_user_file(source.loc.filename)
+        }
+        source_maps.update(lines)
+        if lines:
+            link.declare("SourceMap", True, lines=[[*place, frame] for place, frame in lines.items()])
+
+
+def _before_mesh(*args: Any, **kwargs: Any) -> None:
+    limitation("DTensor's collectives are not tied to source lines or steps; function calls and stacks are traced")
+
+
+def install() -> None:
+    global eager
+    eager = find("eager.context").executing_eagerly
+    patch("eager.polymorphic_function.tracing_compilation", "_create_concrete_function", _before_trace)
+    patch("eager.polymorphic_function.atomic_function", "make_call_op_in_graph", _before_nested_call)
+    patch("eager.context:Context", "call_function", _before_call)
+    patch("autograph.pyct.loader", "load_ast", lambda *args, **kwargs: _after_conversion)
+    for name in ("_call_tf_sessionrun", "_call_tf_sessionprun"):
+        patch("client.session:BaseSession", name, _before_session_run)
+    patch(find("client.session:BaseSession")._Callable, "__call__", _before_session_run)
+    patch("data.ops.iterator_ops:OwnedIterator", "_next_internal", _before_input)
+    for name in ("get_next", "get_next_as_optional"):
+        patch("distribute.input_lib:DistributedIteratorBase", name, _before_input)
+    dtensor = sys.modules.get("tensorflow.dtensor.python.dtensor_device")
+    if dtensor:
+        patch(dtensor.DTensorDevice, "__init__", _before_mesh)
+    # TensorFlow prints the stack that made a failing op; ours must not show in it.
+    filters = find("util.traceback_utils")
+    if hasattr(filters, "_EXCLUDED_PATHS"):
+        filters._EXCLUDED_PATHS = (*filters._EXCLUDED_PATHS, "/tracetui_probes/")

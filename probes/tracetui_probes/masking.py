@@ -1,0 +1,43 @@
+"""Keep credentials and tensor values out of recordings."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable
+
+MASK = "***"
+_WORD = r"(?:pass(?:word|wd|phrase)|secret|token(?![a-z])|credentials?|(?:api|access|private|auth|tracetui)[-_]?key|auth(?:orization)?(?![a-z]))"
+_NAME = rf"{_WORD}(?:[-_](?:key|id))?"
+_URL_USER = re.compile(r"(?<=://)[^/\s]{1,300}(?=@)")
+_OPTION = re.compile(rf"(?i)(--?(?:[\w-]{{0,40}}[-_])?(?:{_NAME}|key)[ =])(\"[^\"]*\"|'[^']*'|[^\s-]\S*)")
+_ASSIGNMENT = re.compile(rf"(?i)({_NAME}[\"']?\]?\s{{0,4}}[=:]\s{{0,4}})(\"[^\"]*\"|'[^']*'|(?:Bearer |Basic )?[^\s&,)]+)")
+_KNOWN_TOKENS = re.compile(r"\b(?:hf_|ghp_|github_pat_|sk-|xox[bp]-|AKIA)[\w-]{16,}")
+
+_TENSOR = re.compile(r"tf\.Tensor\(.*?(?=shape=|\Z)|(?:numpy=|\barray\().*?(?=dtype=|>|\Z)", re.S)
+_DATA = re.compile(r"\[[\s\d,.e+\-\[\]naif]*\]")
+
+
+def mask_credentials(text: str) -> str:
+    text = _KNOWN_TOKENS.sub(MASK, _URL_USER.sub(MASK, text))
+    return _ASSIGNMENT.sub(rf"\1{MASK}", _OPTION.sub(rf"\1{MASK}", text))
+
+
+def mask_command(arguments: Iterable[str]) -> list[str]:
+    masked: list[str] = []
+    for argument in arguments:
+        if masked and _OPTION.fullmatch(f"{masked[-1]} x") and not argument.startswith("-"):
+            masked.append(MASK)
+        else:
+            name, equals, _ = argument.partition("=")
+            whole_value = equals and (_OPTION.fullmatch(f"{name}=x") or re.search(rf"(?i){_NAME}$", name))
+            masked.append(f"{name}={MASK}" if whole_value and " " not in name else mask_credentials(argument))
+    return masked
+
+
+def mask_values(text: str) -> str:
+    """Drop printed tensors and arrays. Short comma-separated lists of integers are shapes, and stay."""
+
+    def shape_or_nothing(match: re.Match[str]) -> str:
+        return match[0] if re.fullmatch(r"\[(-?\d+(, ?-?\d+){0,7})?\]", match[0]) else "[…]"
+
+    return _DATA.sub(shape_or_nothing, _TENSOR.sub("… ", text[:20_000]))

@@ -1,0 +1,90 @@
+"""Turn on TensorFlow's collective log, and tell its lines from those that the user would have seen."""
+
+from __future__ import annotations
+
+import os
+import re
+from fnmatch import fnmatchcase
+
+from tracetui_probes.spool import MARK
+from tracetui_probes.waking import LOG_VARIABLES, USER_LOG_SETTINGS
+
+MODULES = {"collective_ops": 1, "collective_communicator": 1, "nccl_manager": 2}
+
+# absl's prefix (TensorFlow 2.21 and later), then TSL's.
+PREFIX = re.compile(
+    rb"(?:(?P<absl>[IWEF])\d{4} [\d:.]+ +\d+|\d{4}-\d\d-\d\d [\d:.]+: (?P<tsl>[IWEF])(?: +\d+)?)"
+    rb" (?:\S*/)?(?P<module>[\w.-]+?)\.\w+:\d+\] "
+)
+_BANNER = b"WARNING: All log messages before absl::InitializeLog()"
+
+
+def _number(text: str) -> int:
+    digits = re.match(r"\s*\d+", text)
+    return int(digits[0]) if digits else 0
+
+
+def _user_verbosity(module: str) -> int:
+    level = _number(os.environ.get("TF_CPP_MAX_VLOG_LEVEL", ""))
+    for entry in os.environ.get("TF_CPP_VMODULE", "").split(","):
+        pattern, _, value = entry.partition("=")
+        if fnmatchcase(module, pattern):
+            level = _number(value)
+    return level
+
+
+def user_filter() -> MessageFilter:
+    hidden = [module for module, level in MODULES.items() if _user_verbosity(module) < level]
+    return MessageFilter(_number(os.environ.get("TF_CPP_MIN_LOG_LEVEL", "")), hidden)
+
+
+def turn_on() -> None:
+    """Change the C environment alone, so `os.environ` stays as the script left it."""
+    ours = [f"{module}={level}" for module, level in MODULES.items() if _user_verbosity(module) < level]
+    values = "0", ",".join(filter(None, [os.environ.get("TF_CPP_VMODULE"), *ours]))
+    saved = []
+    for variable, value in zip(LOG_VARIABLES, values):
+        saved += [os.environ.get(variable, ""), value]
+        os.putenv(variable, value)
+    os.putenv(USER_LOG_SETTINGS, "\n".join(saved))
+
+
+def restore_environment() -> None:
+    for variable in (*LOG_VARIABLES, USER_LOG_SETTINGS):
+        if variable in os.environ:
+            os.putenv(variable, os.environ[variable])
+        else:
+            os.unsetenv(variable)
+
+
+class MessageFilter:
+    """Applies the user's own log settings to the spool's lines."""
+
+    def __init__(self, level: int, hidden_modules: list[str]) -> None:
+        self.level = level
+        self.hidden_modules = hidden_modules
+        self.hiding = False
+        """The last line was a hidden message that may run on over more lines."""
+        self._banner = b""
+
+    def shown(self, line: bytes) -> bytes:
+        """The part of a line, with its newline, that belongs on the user's stderr."""
+        if MARK in line:
+            self.hiding = False
+            return line.partition(MARK)[0]
+        if line.startswith(_BANNER):
+            self._banner = line  # absl prints it before the first message that it shows
+            return b""
+        prefix = PREFIX.match(line)
+        if not prefix:
+            return b"" if self.hiding else line
+        severity = b"IWEF".index(prefix["absl"] or prefix["tsl"])
+        if severity == 0 and prefix["module"].decode() in self.hidden_modules:
+            self.hiding = b" status " in line and not line.rstrip().endswith(b" OK")
+            return b""
+        self.hiding = severity < min(self.level, 3)
+        if self.hiding:
+            return b""
+        if prefix["absl"]:
+            line, self._banner = self._banner + line, b""
+        return line

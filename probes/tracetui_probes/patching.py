@@ -1,0 +1,70 @@
+"""Observe a function without changing what it does, whatever goes wrong in the observer."""
+
+from __future__ import annotations
+
+import functools
+import sys
+from typing import Any, Callable, Optional
+
+from tracetui_probes.link import limitation, link
+
+After = Callable[[Any, Optional[BaseException]], None]
+Before = Callable[..., Optional[After]]
+
+
+def observed(original: Callable[..., Any], before: Before, name: str) -> Callable[..., Any]:
+    """`before` gets the call's arguments. If it returns a function, that gets the result and the error."""
+
+    def wrapper(*args: Any, **kwargs: Any) -> Any:
+        after = None
+        if link.tracing:
+            try:
+                after = before(*args, **kwargs)
+            except Exception as fault:
+                probe_failed(name, fault)
+        try:
+            result = original(*args, **kwargs)
+        except BaseException as error:
+            error.__traceback__ = error.__traceback__ and error.__traceback__.tb_next  # hides this frame
+            if after:
+                try:
+                    after(None, error)
+                except Exception as fault:
+                    probe_failed(name, fault)
+            raise
+        if after:
+            try:
+                after(result, None)
+            except Exception as fault:
+                probe_failed(name, fault)
+        return result
+
+    return unconverted(functools.update_wrapper(wrapper, original, updated=()))
+
+
+def unconverted(function: Callable[..., Any]) -> Callable[..., Any]:
+    """AutoGraph calls such a function as it is. `do_not_convert` would also stop it converting callees."""
+    function.autograph_info__ = None  # type: ignore[attr-defined]
+    return function
+
+
+def probe_failed(name: str, fault: Exception) -> None:
+    limitation(f"the probe on {name} failed with {type(fault).__name__}, so some of its events are missing")
+
+
+def find(path: str) -> Any:
+    """`distribute.values:Mirrored` names something under `tensorflow.python`. None if this version lacks it."""
+    module, _, attribute = path.partition(":")
+    found: Any = sys.modules.get(f"tensorflow.python.{module}")
+    return getattr(found, attribute, None) if attribute else found
+
+
+def patch(owner: Any, name: str, before: Before) -> None:
+    """`owner` is an object or a path for `find`."""
+    label = f"{owner.partition(':')[2] or owner}.{name}" if isinstance(owner, str) else name
+    target = find(owner) if isinstance(owner, str) else owner
+    original = getattr(target, name, None)
+    if target is None or original is None:
+        limitation(f"this TensorFlow has no {label}, so that is not traced")
+    else:
+        setattr(target, name, observed(original, before, label))

@@ -1,0 +1,82 @@
+"""Sleep until TensorFlow is imported. Every Python child pays for this module, so it imports little."""
+
+import os
+import sys
+
+FOLDER_VARIABLE = "TRACETUI_FOLDER"
+SOCKET_NAME = "probes"
+USER_LOG_SETTINGS = "TRACETUI_USER_LOG_SETTINGS"
+LOG_VARIABLES = ("TF_CPP_MIN_LOG_LEVEL", "TF_CPP_VMODULE")
+
+
+def connect() -> int:
+    """Return a descriptor connected to the collector, without ever waiting for it."""
+    import _socket
+
+    # A socket's path holds 107 bytes; going through the folder's descriptor lifts that limit.
+    folder = os.open(os.environ[FOLDER_VARIABLE], os.O_PATH)
+    connection = _socket.socket(_socket.AF_UNIX, _socket.SOCK_SEQPACKET)
+    try:
+        connection.setblocking(False)
+        connection.connect(f"/proc/self/fd/{folder}/{SOCKET_NAME}")
+        return connection.detach()
+    finally:
+        connection.close()
+        os.close(folder)
+
+
+class _TensorFlowFinder:
+    """Finds nothing itself. It starts the probes before `tensorflow` runs, and hooks it afterwards."""
+
+    searching = False
+
+    def find_spec(self, name: str, path: object = None, target: object = None) -> object:
+        if name != "tensorflow" or self.searching:
+            return None
+        from importlib.util import find_spec
+
+        self.searching = True
+        try:
+            spec = find_spec(name)
+        finally:
+            self.searching = False
+        if spec is not None and spec.loader is not None:
+            try:
+                from tracetui_probes import start
+
+                start.around_import(spec.loader)
+            except Exception as error:
+                print(f"tracetui: this process is not traced: {error!r}", file=sys.stderr)
+        return spec
+
+
+def arm() -> None:
+    if FOLDER_VARIABLE not in os.environ or any(isinstance(f, _TensorFlowFinder) for f in sys.meta_path):
+        return
+    _restore_log_settings()
+    sys.meta_path.insert(0, _TensorFlowFinder())  # type: ignore[arg-type]
+    if "TF_CONFIG" in os.environ:
+        _announce_task()
+
+
+def _restore_log_settings() -> None:
+    """Undo what a traced parent had to leave in the environment for an older TensorFlow."""
+    saved = os.environ.pop(USER_LOG_SETTINGS, None)
+    if saved is not None:
+        for variable, user_value, our_value in zip(LOG_VARIABLES, *[iter(saved.split("\n"))] * 2):
+            if os.environ.get(variable) == our_value:
+                del os.environ[variable]
+                if user_value:
+                    os.environ[variable] = user_value
+
+
+def _announce_task() -> None:
+    """A worker that dies or hangs before it imports TensorFlow should still be known."""
+    try:
+        connection = connect()
+        try:
+            os.write(connection, b"T" + os.environb[b"TF_CONFIG"])
+        finally:
+            os.close(connection)
+    except OSError:
+        pass

@@ -1,0 +1,322 @@
+"""Everything that is known about a job: frequent spans as plain rows, and rarer events as structs.
+
+Times are Unix microseconds. Frames are listed innermost first. Ids are hashes of what they name, so
+those from different hosts mix without translation.
+"""
+
+from __future__ import annotations
+
+import hashlib
+import time
+from typing import Annotated, Literal, NamedTuple
+
+import msgspec
+from msgspec import Meta, Struct
+
+SECOND = 1_000_000
+Time = Annotated[int, Meta(ge=0, le=2**57)]
+Id = Annotated[int, Meta(ge=0, le=2**62)]
+Count = Annotated[int, Meta(ge=0, le=2**62)]
+Shape = Annotated[tuple[Annotated[int, Meta(ge=-1, le=2**62)] | None, ...], Meta(max_length=254)] | None
+Severity = Literal["deadlock", "failure", "mismatch", "stall", "note"]
+SEVERITIES: tuple[Severity, ...] = ("deadlock", "failure", "mismatch", "stall", "note")
+
+
+def now() -> int:
+    return time.time_ns() // 1000
+
+
+def stable_id(*parts: object) -> int:
+    return int.from_bytes(hashlib.blake2b(msgspec.msgpack.encode(parts), digest_size=6).digest()) or 1
+
+
+class Span(NamedTuple):
+    """One replica's part in a collective, or something that a thread did. Hot paths use bare tuples."""
+
+    track: int
+    site: int
+    group: int
+    """The cluster's hash and the group key, or 0 if this is no collective."""
+    instance: int
+    """The instance key, or the thread."""
+    turn: int
+    """How often this replica used the key before, or the flags STEP and INFERRED."""
+    begin: int
+    start: int
+    """When a collective's group was resolved; 0 until then."""
+    end: int
+    status: int
+
+
+Row = tuple[int, int, int, int, int, int, int, int, int]
+TRACK, SITE, GROUP, INSTANCE, TURN, BEGIN, START, END, STATUS = range(9)
+DONE, FAILED, SKIPPED, CUT, OPEN, NCCL_QUEUED, NCCL_LAUNCHED = range(7)
+"""CUT: its process ended first. From OPEN on, the span has not ended."""
+STEP, INFERRED = 1, 2
+
+
+class Frame(Struct, array_like=True, frozen=True, omit_defaults=True):
+    file: str
+    line: int
+    function: str
+    text: str = ""
+    call: str = ""
+    """The call made on this line, normalised: equal calls on different lines mean the same."""
+    arms: tuple[tuple[int, bool], ...] = ()
+    """For each enclosing `if`, its line and which side this frame is on."""
+    loop_end: int = 0
+    """The last line of the innermost enclosing loop."""
+    user: bool = True
+
+
+Frames = tuple[Frame, ...]
+
+
+class Event(Struct, tag=True, kw_only=True, omit_defaults=True):
+    t: Time
+
+
+class ProcessEvent(Event, kw_only=True):
+    process: Id = 0
+
+
+class Job(Event, kw_only=True):
+    command: list[str]
+    host: str
+    version: str
+    interactive: bool = False
+    """A notebook or pooled worker, where doing nothing is normal."""
+    stall_after: Count = 0
+
+
+class Process(ProcessEvent, kw_only=True):
+    host: str
+    pid: int
+    parent: Id = 0
+    """The nearest ancestor that is known."""
+    task: str = ""
+    """From TF_CONFIG."""
+    traced: bool = False
+    forked: bool = False
+    """Forked from a process that had imported TensorFlow."""
+
+
+class Track(ProcessEvent, kw_only=True):
+    id: Id
+    device: str = ""
+    """Empty for what the process as a whole does."""
+    worker: str = ""
+    """Set where a coordinator runs steps on another task."""
+
+
+class Site(Event, kw_only=True):
+    """A place in the program, and what is done there."""
+
+    id: Id
+    kind: str
+    frames: Frames = ()
+    inner: Count = 0
+    """How many of the frames lie inside a traced function; the next one calls it."""
+    name: str = ""
+    purpose: str = ""
+    variable: str = ""
+    op: str = ""
+    dtype: str = ""
+    shapes: tuple[Shape, ...] = ()
+    """As the user passed them; the first few of a pack."""
+    tensors: Count = 1
+    wire: Shape = None
+    """As sent, after packing."""
+    axis: int | None = None
+    part: str = ""
+    size: Count = 0
+    implementation: str = ""
+    copy: bool = False
+    traced: bool = False
+    devices: tuple[str, ...] = ()
+    copies: tuple[Id, ...] = ()
+
+
+class Task(ProcessEvent, kw_only=True):
+    name: str
+    cluster: dict[str, str]
+    role: str
+    """member, coordinator or server."""
+    leader: bool = True
+    frames: Frames = ()
+    proxies: dict[str, str] = {}
+
+
+class Strategy(ProcessEvent, kw_only=True):
+    name: str
+    replicas: dict[str, Count]
+
+
+class Milestone(ProcessEvent, kw_only=True):
+    """imported, no-log, exiting, aborted, xla-stuck, xla-unstuck, nccl-init, nccl-ready or nccl-done."""
+
+    name: str
+    detail: str = ""
+
+
+class Limitation(ProcessEvent, kw_only=True):
+    text: str
+
+
+class Raised(ProcessEvent, kw_only=True):
+    exception: str
+    message: str
+    frames: Frames
+    fate: str
+    """uncaught, escaped (from a TensorFlow call) or thread."""
+
+
+class UnevenCalls(ProcessEvent, kw_only=True):
+    finished: list[str]
+    calling: list[str]
+    frames: Frames
+
+
+class Exited(ProcessEvent, kw_only=True):
+    code: int | None
+    """Negative for a signal; None if it could not be learnt."""
+    memory: Count = 0
+    out_of_memory: bool | None = None
+
+
+class Vitals(ProcessEvent, kw_only=True):
+    stopped: bool = False
+    busy: bool = False
+
+
+class Gap(ProcessEvent, kw_only=True):
+    lost: Count
+
+
+class Thread(Struct, array_like=True):
+    id: int
+    name: str
+    frames: Frames
+
+
+class Stacks(ProcessEvent, kw_only=True):
+    threads: list[Thread] = []
+    method: str = ""
+    problem: str = ""
+
+
+class Source(Event, kw_only=True):
+    file: str
+    lines: dict[int, str]
+
+
+class Ports(Event, kw_only=True):
+    """For declared tasks that are not traced here: closed or open on this host, or remote."""
+
+    tasks: dict[str, str]
+
+
+class Ending(Event, kw_only=True):
+    """The job was told to end, so what dies next is no fault."""
+
+    reason: str
+
+
+class Finished(Event, kw_only=True):
+    code: int | None = None
+
+
+class Clock(Event, kw_only=True):
+    host: str
+    offset: int
+    """Added to that host's times."""
+    uncertainty: Count
+
+
+class Contact(Event, kw_only=True):
+    """The hub lost or regained a host."""
+
+    processes: list[Id]
+    lost: bool
+
+
+class Trimmed(Event, kw_only=True):
+    """Detail from before `t` is gone, but for these ranges."""
+
+    kept: list[tuple[Time, Time]]
+
+
+class GpuBinding(ProcessEvent, kw_only=True):
+    device: str
+    address: str
+    """A PCI address, or a MIG instance's UUID."""
+
+
+class GpuSample(Event, kw_only=True):
+    """None stands for a query that this GPU does not support."""
+
+    host: str
+    address: str
+    name: str = ""
+    uuid: str = ""
+    instances: list[str] = []
+    """The UUIDs of its MIG instances."""
+    fault: str = ""
+    """lost, or not answering."""
+    utilisation: Count | None = None
+    memory_used: Count | None = None
+    memory_total: Count | None = None
+    watts: Count | None = None
+    celsius: Count | None = None
+    throttles: list[str] = []
+    xids: list[int] = []
+    ecc_errors: Count | None = None
+    pcie_rate: Count | None = None
+    nvlink_rate: Count | None = None
+    no_peer_access: list[str] = []
+
+
+class Output(Event, kw_only=True):
+    worker: str
+    lines: list[str]
+
+
+class Party(Struct, omit_defaults=True):
+    worker: str
+    replica: int | None = None
+    device: str = ""
+    doing: str = ""
+    frames: Frames = ()
+
+
+class Finding(Event, kw_only=True):
+    """One version of a finding; a later one with the same id replaces it."""
+
+    id: Id = 0
+    kind: str
+    severity: Severity
+    summary: str
+    advice: str
+    evidence: list[str] = []
+    culprits: list[Party] = []
+    waiting: list[Party] = []
+    began: Time
+    raised: Time = 0
+    cleared: Time | None = None
+    meeting: tuple[Id, int, Count] | None = None
+    """The collective that it is about: group, instance and turn."""
+
+
+AnyEvent = (
+    Job | Process | Track | Site | Task | Strategy | Milestone | Limitation | Raised | UnevenCalls | Exited | Vitals
+    | Gap | Stacks | Source | Ports | Ending | Finished | Clock | Contact | Trimmed | GpuBinding | GpuSample | Output
+    | Finding
+)  # fmt: skip
+
+
+def by_importance(finding: Finding) -> tuple[bool, bool, int, int]:
+    return finding.cleared is not None, finding.severity == "note", SEVERITIES.index(finding.severity), finding.raised
+
+
+def stands(finding: Finding) -> bool:
+    return finding.cleared is None and finding.severity != "note"

@@ -1,0 +1,172 @@
+"""The container: a file header, then self-checking zstd blocks. docs/recording.md has the layout."""
+
+from __future__ import annotations
+
+import struct
+import zlib
+from collections.abc import Iterator, Sequence
+from enum import IntEnum
+from typing import Any, BinaryIO, NamedTuple
+
+import msgspec
+import numpy as np
+import zstandard
+from numpy.typing import NDArray
+
+from tracetui import events as ev
+from tracetui.errors import UserError
+
+Rows = NDArray[np.int64]
+
+VERSION = 1
+SIGNATURE = b"\x89TTRACE\n"
+FILE_HEADER = SIGNATURE + struct.pack("<I", VERSION)
+MOST_BLOCK_BYTES = 32 << 20
+"""Before and after compression."""
+MOST_BLOCK_ROWS = 100_000
+NO_ROWS: Rows = np.empty((0, 9), np.int64)
+
+_MAGIC = b"\xf7TTB"
+_HEADER = struct.Struct("<4sBIIIqqq")
+HEADER_SIZE = _HEADER.size + 4
+_DELTA_CODED = [ev.TRACK, ev.GROUP, ev.INSTANCE, ev.BEGIN]
+_events_decoder = msgspec.msgpack.Decoder(list[ev.AnyEvent])
+_compressor = zstandard.ZstdCompressor(level=3, write_checksum=True)
+
+
+class Damaged(Exception):
+    """A block that cannot be trusted."""
+
+
+class Kind(IntEnum):
+    NOTES = 1
+    SPANS = 2
+    STACKS = 3
+    OUTPUT = 4
+    GPUS = 5
+    SUMMARY = 6
+    TOTALS = 7
+
+
+EVENT_KINDS = (Kind.NOTES, Kind.STACKS, Kind.OUTPUT, Kind.GPUS)
+_BULK: dict[type, Kind] = {ev.Stacks: Kind.STACKS, ev.Output: Kind.OUTPUT, ev.GpuSample: Kind.GPUS}
+
+
+def kind_of(event: ev.Event) -> Kind:
+    return _BULK.get(type(event), Kind.NOTES)
+
+
+class Block(NamedTuple):
+    kind: int
+    number: int
+    length: int
+    items: int
+    first: int
+    """The earliest time that its content ended at."""
+    last: int
+    """When it was written."""
+    value: int
+    offset: int = 0
+
+    @property
+    def stored_size(self) -> int:
+        return HEADER_SIZE + self.length
+
+
+def pack(kind: Kind, number: int, content: bytes, items: int, first: int, last: int, value: int = 0) -> bytes:
+    payload = _compressor.compress(content)
+    header = _HEADER.pack(_MAGIC, kind, number, len(payload), items, first, last, value)
+    return header + zlib.crc32(header).to_bytes(4, "little") + payload
+
+
+def parse_header(data: bytes, offset: int = 0) -> Block | None:
+    header, checksum = data[: _HEADER.size], data[_HEADER.size : HEADER_SIZE]
+    if len(checksum) < 4 or zlib.crc32(header) != int.from_bytes(checksum, "little"):
+        return None
+    magic, *fields = _HEADER.unpack(header)
+    block = Block._make((*fields, offset))
+    sound = magic == _MAGIC and block.length <= MOST_BLOCK_BYTES and 0 <= block.first <= block.last <= 2**57
+    return block if sound else None
+
+
+def unpack(stored: bytes) -> bytes:
+    payload = stored[HEADER_SIZE:]
+    try:
+        if not 0 <= zstandard.frame_content_size(payload) <= MOST_BLOCK_BYTES:
+            raise Damaged(f"a block unpacks to more than {MOST_BLOCK_BYTES >> 20} MiB")
+        return zstandard.decompress(payload)
+    except zstandard.ZstdError as error:
+        raise Damaged("a block fails its checksum") from error
+
+
+def check_file_header(file: BinaryIO, name: str) -> None:
+    header = file.read(len(FILE_HEADER))
+    if not header:
+        raise UserError(f"{name} is empty")
+    if len(header) < len(FILE_HEADER) or not header.startswith(SIGNATURE):
+        raise UserError(f"{name} is not a tracetui recording")
+    version = int.from_bytes(header[len(SIGNATURE) :], "little")
+    if version > VERSION:
+        raise UserError(f"{name} has format version {version}, and this tracetui reads up to {VERSION}: upgrade it")
+
+
+def scan(file: BinaryIO, offset: int) -> Iterator[Block]:
+    """Whole blocks from this offset on, stepping over bytes that are no block."""
+    size = file.seek(0, 2)
+    while offset + HEADER_SIZE <= size:
+        file.seek(offset)
+        block = parse_header(file.read(HEADER_SIZE), offset)
+        if block is None:
+            file.seek(offset + 1)
+            found = file.read(4096).find(_MAGIC)
+            offset += 1 + (found if found >= 0 else 4096 - len(_MAGIC))
+        elif offset + block.stored_size > size:
+            return
+        else:
+            yield block
+            offset += block.stored_size
+
+
+def read_stored(file: BinaryIO, block: Block) -> bytes:
+    file.seek(block.offset)
+    return file.read(block.stored_size)
+
+
+def to_rows(spans: Sequence[ev.Row]) -> Rows:
+    return np.array(spans, np.int64) if spans else NO_ROWS
+
+
+def encode_rows(rows: Rows) -> bytes:
+    """Columns of small differences, split into byte planes, which is what zstd packs best."""
+    columns = rows[np.lexsort((rows[:, ev.BEGIN], rows[:, ev.GROUP], rows[:, ev.TRACK]))].T.copy()
+    for later in (ev.START, ev.END):
+        columns[later] = np.where(columns[later] == 0, 0, columns[later] - columns[ev.BEGIN] + 1)
+    columns[_DELTA_CODED] = np.diff(columns[_DELTA_CODED], axis=1, prepend=0)
+    zigzag = ((columns << 1) ^ (columns >> 63)).astype("<i8")
+    return zigzag.view(np.uint8).reshape(9, len(rows), 8).transpose(0, 2, 1).tobytes()
+
+
+def decode_rows(content: bytes) -> Rows:
+    if len(content) % 72:
+        raise Damaged("a block of spans has a partial row")
+    planes = np.frombuffer(content, np.uint8).reshape(9, 8, len(content) // 72)
+    zigzag = np.ascontiguousarray(planes.transpose(0, 2, 1)).view("<u8")[:, :, 0]
+    columns: Rows = (zigzag >> 1).view(np.int64) ^ -(zigzag & 1).view(np.int64)
+    columns[_DELTA_CODED] = columns[_DELTA_CODED].cumsum(axis=1)
+    times = columns[ev.START : ev.END + 1]
+    times += (times != 0) * (columns[ev.BEGIN] - 1)
+    if len(content) and (columns[ev.TURN :].min() < 0 or columns[ev.TURN :].max() > 2**57):
+        raise Damaged("a block of spans has impossible times")
+    return columns.T
+
+
+def decode(decoder: msgspec.msgpack.Decoder[Any], content: bytes) -> Any:
+    try:
+        return decoder.decode(content)
+    except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
+        raise Damaged(f"a block holds something unexpected: {error}") from error
+
+
+def decode_events(content: bytes) -> list[ev.Event]:
+    events: list[ev.Event] = decode(_events_decoder, content)
+    return events

@@ -1,0 +1,167 @@
+"""Running counts and timings, and the coarse timeline that stands in for detail when zoomed out."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import Annotated
+
+import msgspec
+import numpy as np
+from msgspec import Meta, Struct
+
+from tracetui import events as ev
+from tracetui import timeline
+from tracetui.recording.blocks import Damaged, Rows
+from tracetui.roster import Lane, Roster
+from tracetui.timeline import Ints, Mix, State
+
+BINS = 32
+_BUCKETS_PER_OCTAVE = 8
+_FULL = 255
+Bucket = Annotated[int, Meta(ge=0, le=64 * _BUCKETS_PER_OCTAVE)]
+
+
+class TrackTotals(Struct, array_like=True):
+    steps: ev.Count = 0
+    inferred_steps: ev.Count = 0
+    collectives: ev.Count = 0
+    last_step: ev.Time = 0
+
+
+class SiteTotals(Struct, array_like=True):
+    count: ev.Count = 0
+    """Each replica's part counts as one."""
+    meetings: ev.Count = 0
+    wait: ev.Count = 0
+    transfer: ev.Count = 0
+    durations: dict[Bucket, ev.Count] = {}
+    last: dict[ev.Id, ev.Count] = {}
+    """By track: how often it arrived last."""
+
+    def percentile(self, share: float) -> float | None:
+        remaining = share * sum(self.durations.values())
+        for bucket, count in sorted(self.durations.items()):
+            remaining -= count
+            if remaining <= 0:
+                return float(2 ** (bucket / _BUCKETS_PER_OCTAVE))
+        return None
+
+
+class Totals(Struct):
+    tracks: dict[ev.Id, TrackTotals] = {}
+    sites: dict[ev.Id, SiteTotals] = {}
+
+    def add(self, rows: Rows, context: Rows, roster: Roster, now: int) -> None:
+        """Count `rows`. `context` holds other members' parts in the same collectives."""
+        done = rows[rows[:, ev.STATUS] == ev.DONE]
+        work = done[done[:, ev.GROUP] == 0]
+        steps = work[work[:, ev.TURN] & ev.STEP != 0]
+        for track, mine in _groups(steps[:, ev.TRACK]):
+            totals = self.tracks.setdefault(track, TrackTotals())
+            totals.steps += len(mine)
+            totals.inferred_steps += int(np.count_nonzero(steps[mine, ev.TURN] & ev.INFERRED))
+            totals.last_step = int(steps[mine, ev.END].max())
+        self._add_copies(work, roster)
+
+        own = done[done[:, ev.GROUP] != 0]
+        for track, mine in _groups(own[:, ev.TRACK]):
+            self.tracks.setdefault(track, TrackTotals()).collectives += len(mine)
+        ops = timeline.collectives(np.concatenate([own, context]), roster, now)
+        for site, mine in _groups(own[:, ev.SITE]):
+            begin, ready, end = own[mine, ev.BEGIN], ops.ready[mine], ops.end[mine]
+            totals_here = self._count(site, end - begin, int(np.clip(ready - begin, 0, None).sum()))
+            alone = np.bincount(ops.meeting)[ops.meeting[mine]] == 1
+            totals_here.meetings += len(np.unique(ops.meeting[mine][ops.last[mine] | alone]))
+            _tally(totals_here.last, own[mine, ev.TRACK][ops.last[mine]])
+
+    def _add_copies(self, work: Rows, roster: Roster) -> None:
+        for site_id, mine in _groups(work[:, ev.SITE]):
+            site = roster.site(site_id)
+            if site.copy:
+                self._count(site_id, work[mine, ev.END] - work[mine, ev.BEGIN], 0).meetings += len(mine)
+            for copy in site.copies:  # inside a function, so they have no times of their own
+                totals = self.sites.setdefault(copy, SiteTotals())
+                totals.meetings += round(len(mine) / max(len(site.devices), 1))
+
+    def _count(self, site: int, durations: Ints, wait: int) -> SiteTotals:
+        totals = self.sites.setdefault(site, SiteTotals())
+        totals.count += len(durations)
+        totals.wait += wait
+        totals.transfer += max(int(durations.sum()) - wait, 0)
+        _tally(totals.durations, (np.log2(np.maximum(durations, 1)) * _BUCKETS_PER_OCTAVE).round().astype(np.int64))
+        return totals
+
+
+def _groups(keys: Ints) -> Iterator[tuple[int, Ints]]:
+    order = np.argsort(keys, kind="stable")
+    unique, firsts = np.unique(keys[order], return_index=True)
+    return zip(unique.tolist(), np.split(order, firsts[1:]))
+
+
+def _tally(counts: dict[int, int], keys: Ints) -> None:
+    for key, count in zip(*(column.tolist() for column in np.unique(keys, return_counts=True))):
+        counts[key] = counts.get(key, 0) + count
+
+
+def step_times(rows: Rows, before: Totals) -> tuple[Ints, Ints]:
+    """When each step ended, and how long after the same replica's previous one."""
+    steps = rows[(rows[:, ev.GROUP] == 0) & (rows[:, ev.TURN] & ev.STEP != 0) & (rows[:, ev.STATUS] == ev.DONE)]
+    steps = steps[np.lexsort((steps[:, ev.END], steps[:, ev.TRACK]))]
+    previous = np.roll(steps[:, ev.END], 1)
+    for first in np.flatnonzero(np.diff(steps[:, ev.TRACK], prepend=-1)):
+        earlier = before.tracks.get(int(steps[first, ev.TRACK]))
+        previous[first] = earlier.last_step if earlier and earlier.last_step else steps[first, ev.BEGIN]
+    return steps[:, ev.END], np.maximum(steps[:, ev.END] - previous, 0)
+
+
+def peaks(times: Ints, values: Ints, edges: Ints) -> Ints:
+    highest = np.zeros(len(edges) - 1, np.int64)
+    np.maximum.at(highest, np.clip(np.searchsorted(edges, times) - 1, 0, len(highest) - 1), values)
+    return highest
+
+
+class Summary(Struct):
+    """A stretch of the timeline in BINS equal parts."""
+
+    lanes: list[tuple[str, str]]
+    before: bytes
+    """float64 by lane and state: time spent before this stretch."""
+    during: bytes
+    """The same, within it."""
+    bins: bytes
+    """uint8 by lane, bin and state: 255ths of a bin."""
+    slowest_steps: Annotated[list[ev.Count], Meta(min_length=BINS, max_length=BINS)]
+
+    @classmethod
+    def of(cls, roster: Roster, before: Mix, mix: Mix, edges: Ints, slowest_steps: Ints) -> Summary:
+        shares = np.ceil(mix / np.maximum(np.diff(edges), 1)[:, None] * _FULL).clip(0, _FULL).astype(np.uint8)
+        lanes = [(lane.worker, lane.device) for lane in roster.layout.lanes]
+        return cls(lanes, before.tobytes(), mix.sum(axis=1).tobytes(), shares.tobytes(), slowest_steps.tolist())
+
+    def __post_init__(self) -> None:
+        cells = len(self.lanes) * len(State)
+        if not len(self.before) == len(self.during) == cells * 8 or len(self.bins) != cells * BINS:
+            raise Damaged("a summary has the wrong size")
+
+    def spent(self, shares: Mix, roster: Roster) -> Mix:
+        """Time by lane, point and state, from the start of the run to these shares of the stretch."""
+        before, during = (np.frombuffer(part).reshape(-1, 1, len(State)) for part in (self.before, self.during))
+        if (shares >= 1).all():
+            spent = np.repeat(before + during, len(shares), axis=1)
+        else:
+            bins = np.frombuffer(self.bins, np.uint8).reshape(-1, BINS, len(State)).astype(np.float32)
+            weights = np.clip(shares[:, None] * BINS - np.arange(BINS), 0, 1).astype(np.float32)
+            spent = before + during * (weights @ bins) / np.maximum(bins.sum(axis=1, keepdims=True), 1)
+        return np.nan_to_num(self._on_current_lanes(spent, roster), posinf=0, neginf=0)
+
+    def _on_current_lanes(self, spent: Mix, roster: Roster) -> Mix:
+        lanes = roster.layout.lanes
+        if self.lanes == lanes:
+            return spent
+        stored = {Lane(*lane): index for index, lane in enumerate(self.lanes)}
+        index = [stored.get(lane, stored.get(Lane(lane.worker, ""), -1)) for lane in lanes]
+        return np.concatenate([spent, np.zeros((1, *spent.shape[1:]))])[index]
+
+
+totals_decoder = msgspec.msgpack.Decoder(Totals)
+summary_decoder = msgspec.msgpack.Decoder(Summary)
