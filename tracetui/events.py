@@ -153,7 +153,7 @@ class Strategy(ProcessEvent, kw_only=True):
 
 
 class Milestone(ProcessEvent, kw_only=True):
-    """imported, no-log, exiting, aborted, xla-stuck, xla-unstuck, nccl-init, nccl-ready or nccl-done."""
+    """Something that happened to a process. docs/recording.md lists the names."""
 
     name: str
     detail: str = ""
@@ -169,6 +169,8 @@ class Raised(ProcessEvent, kw_only=True):
     frames: Frames
     fate: str
     """uncaught, escaped (from a TensorFlow call) or thread."""
+    inside: str = ""
+    """The package that the user's innermost frame had called."""
 
 
 class UnevenCalls(ProcessEvent, kw_only=True):

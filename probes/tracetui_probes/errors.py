@@ -10,6 +10,7 @@ from types import TracebackType
 from typing import Any
 
 from tracetui_probes.context import Frame, origin, user_frame
+from tracetui_probes.frames import is_user_file
 from tracetui_probes.link import link
 from tracetui_probes.masking import mask_credentials, mask_values
 from tracetui_probes.patching import patch
@@ -30,6 +31,14 @@ def _frames(error: BaseException, text: str) -> list[Frame]:
     return list(found.values())[::-1]
 
 
+def _package_called(error: BaseException) -> str:
+    package = ""
+    for frame, _ in traceback.walk_tb(error.__traceback__):
+        own = is_user_file(frame.f_code.co_filename)
+        package = "" if own else package or str(frame.f_globals.get("__name__", "")).partition(".")[0]
+    return package
+
+
 def _send(error: BaseException, fate: str, outer: tuple[Frame, ...] = ()) -> None:
     text = str(error)[:100_000]
     message = " ".join(mask_values(_QUOTED_FRAME.sub("", text)).split())
@@ -40,6 +49,7 @@ def _send(error: BaseException, fate: str, outer: tuple[Frame, ...] = ()) -> Non
         message=mask_credentials(message[:1500]),
         frames=[*_frames(error, text), *outer],
         fate=fate,
+        inside=_package_called(error),
     )
 
 

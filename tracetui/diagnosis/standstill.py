@@ -1,0 +1,107 @@
+"""No member is making progress, although no collective is pending."""
+
+from __future__ import annotations
+
+from tracetui import events as ev
+from tracetui import wording
+from tracetui.diagnosis import transport
+from tracetui.diagnosis.doing import doing, observations
+from tracetui.diagnosis.scene import MOST_PARTIES, WHILE_PREPARING, Scene
+from tracetui.roster import Member
+
+
+def trainers(scene: Scene) -> list[Member]:
+    """Servers only serve, and say nothing of their own."""
+    return [
+        member
+        for member in scene.living
+        if (member.strategy or scene.inside(member, "session")) and not member.out_of_contact
+    ]
+
+
+def quiet_for(scene: Scene, members: list[Member]) -> int:
+    begins = [span.begin for member in members for span in scene.activities(member)]
+    return scene.now - max([scene.model.progress, *begins, *(member.gap_at for member in members)])
+
+
+def _patience(scene: Scene, member: Member) -> float:
+    activities = scene.activities(member)
+    if "exiting" in member.milestones or scene.inside(member, "startup"):
+        return float("inf")
+    tracks = [track.id for track in member.tracks] or [0]
+    sites = [span.site for span in activities] or [-scene.model.progress_site]
+    usual = max(scene.threshold(site, track) for site in sites for track in tracks)
+    if activities:
+        # A call that keeps the CPU busy may just be long, unless it has been seen to be short.
+        unknown = member.busy and scene.model.calls[activities[0].site] < 2
+        return max(usual, scene.preparing(member), WHILE_PREPARING * unknown)
+    # Outside TensorFlow, computing is progress, and so is idling in a notebook or before training.
+    has_stepped = any(scene.model.histories[track].steps for track in tracks)
+    interactive = any(job.interactive for job in scene.roster.jobs)
+    return usual if member.stopped or (has_stepped and not member.busy and not interactive) else float("inf")
+
+
+def no_progress(scene: Scene) -> ev.Finding | None:
+    if scene.pending or scene.now - scene.model.progress < min(ev.SECOND, scene.stall_after or ev.SECOND):
+        return None
+    members = trainers(scene)
+    quiet = quiet_for(scene, members)
+    working = any(member.helper and member.busy and not member.exit for member in scene.roster.members.values())
+    if not members or any(quiet < _patience(scene, member) for member in members):
+        return None
+    if working and quiet < WHILE_PREPARING and not any(map(scene.activities, members)):
+        return None
+    summary = f"no member has made progress for {wording.duration(quiet)}, and no collective is pending"
+    began = scene.now - quiet
+    if served := _waiting_for_servers(scene, members, began):
+        return served
+    members = members[:MOST_PARTIES]
+    doings = [doing(scene, member) for member in members]
+    kind, advice = "no-progress", f"{members[0].worker} {doings[0]}. {doings[0].advice}"
+    evidence = observations(scene, members[0])
+    if warning := next(filter(None, map(transport.xla_warning, members)), None):
+        kind, summary = "xla-hang", f"an XLA collective has been stuck for {wording.duration(quiet)}"
+        advice = "Not every device reached it. Run once with jit_compile=False, which shows who is missing."
+        evidence.insert(0, f"XLA: {warning}")
+    elif stage := transport.nccl_stage(members, []):
+        kind, advice = "nccl-hang", transport.nccl_advice(members)
+        summary = f"the step has been stuck in NCCL's {stage} for {wording.duration(quiet)}"
+    turns = [scene.inside(member, "turn") for member in members]
+    lanes = [scene.lane(turn) if turn else scene.whole(member.worker) for member, turn in zip(members, turns)]
+    if len(members) == 1 and turns[0]:
+        summary = f"{scene.name(lanes[0])} has held up strategy.run for {wording.duration(quiet)}"
+    return scene.finding(
+        kind,
+        "stall",
+        summary,
+        advice,
+        began,
+        evidence=evidence + transport.gpu_trouble(scene, scene.layout.replicas),
+        culprits=[scene.party(lane, what.text, what.frames) for lane, what in zip(lanes, doings)],
+    )
+
+
+def _waiting_for_servers(scene: Scene, members: list[Member], began: int) -> ev.Finding | None:
+    for member in members:
+        if not (member.task and member.task.role == "coordinator" and scene.activities(member)):
+            continue
+        busy = [scene.site(span).name for span in scene.activities(member) if scene.site(span).kind == "closure"]
+        workers = [server.worker for server in scene.living if server.stopped and server is not member] or busy
+        if not workers:
+            continue
+        seen = {w: doing(scene, server) for w in workers if (server := scene.layout.workers.get(w))}
+        worker = workers[0]
+        wait = scene.inside(member, "coordinator") or scene.activities(member)[0]
+        return scene.finding(
+            "stuck-server",
+            "stall",
+            f"{member.worker} has waited {scene.waited(began)} for {wording.listed(workers)}",
+            f"{worker} {seen[worker]}. {seen[worker].advice}" if worker in seen else f"{worker} is not observed.",
+            began,
+            culprits=[
+                scene.party(scene.whole(w), *((seen[w].text, seen[w].frames) if w in seen else ("has not answered",)))
+                for w in workers[:MOST_PARTIES]
+            ],
+            waiting=[scene.at_call(member, wait)],
+        )
+    return None
