@@ -12,7 +12,7 @@ from tracetui.recording import blocks
 from tracetui.recording.blocks import Block, Kind
 from tracetui.recording.writer import Writer
 
-_DERIVED = (ev.Finding, ev.Trimmed, ev.Clock, ev.Contact, ev.Finished)
+_DERIVED = (ev.Finding, ev.Trimmed, ev.Clock, ev.Contact, ev.Ending, ev.Finished)
 
 
 class Engine:

@@ -222,6 +222,8 @@ class Ending(Event, kw_only=True):
     """The job was told to end, so what dies next is no fault."""
 
     reason: str
+    by_signal: bool = False
+    """Then it may concern one host alone."""
 
 
 class Finished(Event, kw_only=True):

@@ -17,7 +17,9 @@ _RESHAPING = (ev.Process, ev.Track, ev.Task, ev.Strategy)
 
 def natural(name: str) -> tuple[bool, list[str]]:
     """Sorts the chief first, and worker:2 before worker:10."""
-    return not name.startswith("chief"), [part.zfill(12) if part.isdigit() else part for part in re.split(r"(\d+)", name)]
+    return not name.startswith("chief"), [
+        part.zfill(12) if part.isdigit() else part for part in re.split(r"(\d+)", name)
+    ]
 
 
 @dataclass(eq=False)

@@ -7,15 +7,10 @@ import re
 import signal
 from collections.abc import Iterable
 
+from tracetui.errors import printable as printable
 from tracetui.events import SECOND, Frame, Frames, Shape, Site
 
-_CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 MOST_NAMES = 4
-
-
-def printable(text: str) -> str:
-    """Users' text must not steer the terminal."""
-    return _CONTROL.sub(lambda match: repr(match[0])[1:-1], text)
 
 
 def duration(microseconds: float) -> str:
@@ -87,7 +82,9 @@ def payload(site: Site) -> int | None:
         return None
     if any(dimensions is None or None in dimensions for dimensions in shapes):
         return None
-    return min(sum(math.prod(filter(None, s)) * (0 not in s) for s in shapes if s is not None) * int(bits[0]) // 8, 2**50)
+    return min(
+        sum(math.prod(filter(None, s)) * (0 not in s) for s in shapes if s is not None) * int(bits[0]) // 8, 2**50
+    )
 
 
 def operation(site: Site) -> str:

@@ -5,11 +5,11 @@ from __future__ import annotations
 import sys
 import threading
 from types import FrameType
-from typing import Any, NamedTuple, Tuple
+from typing import Any, NamedTuple
 
 from tracetui_probes.frames import GENERATED, is_user_file, purposes_in
 
-Frame = Tuple[str, int, str]
+Frame = tuple[str, int, str]
 source_maps: dict[tuple[str, int], Frame] = {}
 """A line of AutoGraph's output, to the line that it was made from."""
 

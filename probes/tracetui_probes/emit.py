@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import linecache
 import re
 from functools import lru_cache
 from threading import get_ident
@@ -18,6 +19,7 @@ MOST_SITES = 20_000
 _VARYING = ("name", "shapes", "wire")
 
 _sites: dict[object, int] = {}
+_cells: set[str] = set()
 _site_numbers = itertools.count(1)
 
 
@@ -27,6 +29,15 @@ def short_device(device: str) -> str:
     return match[1].upper() if match and not match[1].startswith(("task", "replica")) else ""
 
 
+def _declare_cells(where: Origin) -> None:
+    """A notebook's cells are in no file that the collector could read."""
+    for path, _, _ in where.frames:
+        cached: Any = linecache.cache.get(path, ())
+        if len(cached) == 4 and cached[1] is None and path not in _cells:
+            _cells.add(path)
+            link.declare("Cell", True, file=path, text="".join(cached[2])[:100_000])
+
+
 def site(kind: str, where: Origin, **details: Any) -> int:
     key = (kind, where, *details.items())
     number = _sites.get(key)
@@ -34,6 +45,7 @@ def site(kind: str, where: Origin, **details: Any) -> int:
         if len(_sites) > MOST_SITES and any(name in details for name in _VARYING):
             return site(kind, where, **{k: v for k, v in details.items() if k not in _VARYING})
         number = next(_site_numbers)
+        _declare_cells(where)
         link.declare(
             "Site",
             True,

@@ -16,7 +16,7 @@ from tracetui_probes.masking import mask_credentials, mask_values
 from tracetui_probes.patching import patch
 
 MOST_ESCAPED = 200
-_ORDINARY = ("StopIteration", "OutOfRangeError", "_RequestedStop", "GeneratorExit", "SystemExit")
+_ORDINARY = ("StopIteration", "OutOfRangeError", "_RequestedStop", "GeneratorExit", "SystemExit", "_FallbackException")
 _QUOTED_FRAME = re.compile(r'^\s*File "(.+?)", line (\d+), in (\S+).*\n(?: {6,}\S.*\n)?', re.M)
 
 _escaped = 0

@@ -12,7 +12,8 @@ _LIBRARIES = (
     "ray|IPython|ipykernel|ipykernel_launcher.py|tornado|traitlets|_pytest|pluggy|urllib3|requests"
 )
 _FRAMEWORK = re.compile(
-    rf"-packages/(?:{_LIBRARIES})(?:/|$)|/tracetui_probes/|^<frozen |/lib(?:64)?/python3\.\d+t?/(?!(?:site|dist)-packages/)"
+    rf"-packages/(?:{_LIBRARIES})(?:/|$)|/tracetui_probes/|^<frozen |/lib(?:64)?/python3\.\d+t?/(?!(?:site|"
+    rf"dist)-packages/)"
 )
 
 # The collectives that users don't know they wrote: (file, functions or None for all, purpose).

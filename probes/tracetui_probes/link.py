@@ -19,6 +19,7 @@ from tracetui_probes import waking
 from tracetui_probes.native_log import MessageFilter
 from tracetui_probes.spool import COLLECTOR, LOST, MARK, PROBE, Spool, libc, memory_file
 
+WANT_STACKS, WANT_STDERR = b"S", b"2"
 MOST_BACKLOG = 64 << 20
 PATIENCE_S = 5.0
 """How long the collector may leave the spool unread before the probe empties it."""
@@ -49,6 +50,7 @@ class Link:
     def open(self, messages: MessageFilter) -> None:
         """Connect, then point glibc's `stderr` at the spool. Descriptor 2 and sys.stderr stay as they are."""
         self._messages = messages
+        self._folder = os.environ[waking.FOLDER_VARIABLE]
         self._connect(Spool.create(), forked=False)
         self._descriptor = os.dup(self._spool.descriptor)
         libc.fdopen.restype = ctypes.c_void_p
@@ -61,12 +63,12 @@ class Link:
         if self.tracing and _write(self._descriptor, line, len(line)) < 0:
             self._spool.counters[LOST] += 1
 
-    def send(self, kind: str, **fields: object) -> bytes:
+    def send(self, kind: str, /, **fields: object) -> bytes:
         line = MARK + b"J" + _encode({"type": kind, "t": now(), **fields}) + b"\n"
         self.write(line)
         return line
 
-    def declare(self, kind: str, inherited: bool, **fields: object) -> None:
+    def declare(self, kind: str, inherited: bool, /, **fields: object) -> None:
         """Send a fact that later lines depend on. It is sent again after a gap, or a fork if inherited."""
         self._declared.append((self.send(kind, **fields), inherited))
 
@@ -88,7 +90,7 @@ class Link:
 
     def _connect(self, spool: Spool, forked: bool) -> None:
         self._spool = spool
-        self._socket = socket.socket(fileno=waking.connect())
+        self._socket = socket.socket(fileno=waking.connect(self._folder))
         self._socket.setblocking(False)
         self._stacks = memory_file("tracetui-stacks")
         stack_signal = signal.SIGRTMAX - 3
@@ -137,15 +139,19 @@ class Link:
                 time.sleep(0.02)
 
     def _serve_collector(self) -> None:
-        """Answer requests for stacks and watch the backlog, until the collector is gone."""
+        """Answer requests and watch the backlog, until the collector is gone."""
         requests = select.poll()
         requests.register(self._socket, select.POLLIN)
         read, read_at, skipped = 0, time.monotonic(), False
         while True:
             if requests.poll(1000):
-                if not self._socket.recv(16):
+                request = self._socket.recv(16)
+                if not request:
                     return
-                faulthandler.dump_traceback(self._stacks)
+                if request == WANT_STACKS:
+                    faulthandler.dump_traceback(self._stacks)
+                else:
+                    socket.send_fds(self._socket, [WANT_STDERR], [2], socket.MSG_NOSIGNAL)
             backlog = self._spool.backlog
             if self._spool.counters[COLLECTOR] != read:
                 read, read_at = self._spool.counters[COLLECTOR], time.monotonic()

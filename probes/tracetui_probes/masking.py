@@ -6,11 +6,16 @@ import re
 from collections.abc import Iterable
 
 MASK = "***"
-_WORD = r"(?:pass(?:word|wd|phrase)|secret|token(?![a-z])|credentials?|(?:api|access|private|auth|tracetui)[-_]?key|auth(?:orization)?(?![a-z]))"
+_WORD = (
+    r"(?:pass(?:word|wd|phrase)|secret|token(?![a-z])|credentials?|(?:api|access|private|auth|tracetui)[-_]?key|"
+    r"auth(?:orization)?(?![a-z]))"
+)
 _NAME = rf"{_WORD}(?:[-_](?:key|id))?"
 _URL_USER = re.compile(r"(?<=://)[^/\s]{1,300}(?=@)")
 _OPTION = re.compile(rf"(?i)(--?(?:[\w-]{{0,40}}[-_])?(?:{_NAME}|key)[ =])(\"[^\"]*\"|'[^']*'|[^\s-]\S*)")
-_ASSIGNMENT = re.compile(rf"(?i)({_NAME}[\"']?\]?\s{{0,4}}[=:]\s{{0,4}})(\"[^\"]*\"|'[^']*'|(?:Bearer |Basic )?[^\s&,)]+)")
+_ASSIGNMENT = re.compile(
+    rf"(?i)({_NAME}[\"']?\]?\s{{0,4}}[=:]\s{{0,4}})(\"[^\"]*\"|'[^']*'|(?:Bearer |Basic )?[^\s&,)]+)"
+)
 _KNOWN_TOKENS = re.compile(r"\b(?:hf_|ghp_|github_pat_|sk-|xox[bp]-|AKIA)[\w-]{16,}")
 
 _TENSOR = re.compile(r"tf\.Tensor\(.*?(?=shape=|\Z)|(?:numpy=|\barray\().*?(?=dtype=|>|\Z)", re.S)

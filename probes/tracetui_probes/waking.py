@@ -3,26 +3,36 @@
 import os
 import sys
 
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Callable
+
 FOLDER_VARIABLE = "TRACETUI_FOLDER"
 SOCKET_NAME = "probes"
 USER_LOG_SETTINGS = "TRACETUI_USER_LOG_SETTINGS"
 LOG_VARIABLES = ("TF_CPP_MIN_LOG_LEVEL", "TF_CPP_VMODULE")
 
 
-def connect() -> int:
+def at_socket(folder: str, action: "Callable[[str], None]") -> None:
+    """A socket's path holds 107 bytes; going through the folder's descriptor lifts that limit."""
+    descriptor = os.open(folder, os.O_PATH)
+    try:
+        action(f"/proc/self/fd/{descriptor}/{SOCKET_NAME}")
+    finally:
+        os.close(descriptor)
+
+
+def connect(folder: str) -> int:
     """Return a descriptor connected to the collector, without ever waiting for it."""
     import _socket
 
-    # A socket's path holds 107 bytes; going through the folder's descriptor lifts that limit.
-    folder = os.open(os.environ[FOLDER_VARIABLE], os.O_PATH)
     connection = _socket.socket(_socket.AF_UNIX, _socket.SOCK_SEQPACKET)
     try:
         connection.setblocking(False)
-        connection.connect(f"/proc/self/fd/{folder}/{SOCKET_NAME}")
+        at_socket(folder, connection.connect)
         return connection.detach()
     finally:
         connection.close()
-        os.close(folder)
 
 
 class _TensorFlowFinder:
@@ -73,7 +83,7 @@ def _restore_log_settings() -> None:
 def _announce_task() -> None:
     """A worker that dies or hangs before it imports TensorFlow should still be known."""
     try:
-        connection = connect()
+        connection = connect(os.environ[FOLDER_VARIABLE])
         try:
             os.write(connection, b"T" + os.environb[b"TF_CONFIG"])
         finally:

@@ -72,6 +72,10 @@ class Crossings:
         own, wanted = self._scene.site(span), meaning(other)
         arm = _own_arm(own, other)
         for site in map(self._scene.roster.site, candidates):
-            if site.size and meaning(site) == wanted and (arm is None or any(arm in frame.arms for frame in site.frames)):
+            if (
+                site.size
+                and meaning(site) == wanted
+                and (arm is None or any(arm in frame.arms for frame in site.frames))
+            ):
                 return True
         return False

@@ -35,7 +35,9 @@ def _is_victim(member: Member) -> bool:
 
 
 def _left_at(member: Member) -> int | None:
-    return min((sign.t for sign in (_fatal_error(member), member.milestones.get("exiting"), member.exit) if sign), default=None)
+    return min(
+        (sign.t for sign in (_fatal_error(member), member.milestones.get("exiting"), member.exit) if sign), default=None
+    )
 
 
 def _replaced(scene: Scene, member: Member) -> bool:
@@ -43,13 +45,17 @@ def _replaced(scene: Scene, member: Member) -> bool:
     since = successor.task or successor.strategy
     stepped = max((history.last_step for history in scene.model.histories.values()), default=0)
     left = _left_at(member) or scene.now
-    return successor is not member and since is not None and left < since.t < max(stepped, scene.model.collective_progress)
+    return (
+        successor is not member and since is not None and left < since.t < max(stepped, scene.model.collective_progress)
+    )
 
 
 def _needs(scene: Scene, member: Member, left: int) -> Meeting | None:
     """A collective that others entered, and that this member never finished."""
     for meeting in (*scene.model.failed_meetings, *scene.pending):
-        unfinished = [span for span in meeting.spans if span.status != ev.DONE and (span.end or scene.now) > left - SECOND]
+        unfinished = [
+            span for span in meeting.spans if span.status != ev.DONE and (span.end or scene.now) > left - SECOND
+        ]
         # A last collective that it finished may still be finishing elsewhere.
         absent = any(lane.worker == member.worker for lane in scene.missing(meeting))
         cut = any(span.status == ev.CUT and scene.roster.owner(span.track) is member for span in unfinished)
@@ -68,7 +74,9 @@ def _held_up(scene: Scene, member: Member, left: int) -> list[Party]:
             continue
         span = scene.inside(other, "startup", "coordinator") or next(iter(scene.activities(other)), None)
         if error := _is_victim(other) and _fatal_error(other):
-            parties.append(scene.party(scene.whole(other.worker), f"then failed with {error.exception}", nearest(error.frames)))
+            parties.append(
+                scene.party(scene.whole(other.worker), f"then failed with {error.exception}", nearest(error.frames))
+            )
         elif span and other.task and scene.now - span.begin > SECOND // 2:
             parties.append(scene.at_call(other, span))
     return parties
@@ -138,18 +146,28 @@ def _ended(scene: Scene, member: Member, left: int) -> Finding:
         kind, summary = "out-of-memory", summary.replace(how, f"{how}, by the out-of-memory killer,", 1)
         advice = "Give it more memory, or cut its batch size, shuffle buffer, cache or prefetching."
     elif code is not None and -code in _CRASHES:
-        kind, advice = "worker-crashed", "Native code crashed. Read its last output, or run it with `python -X faulthandler`."
+        kind, advice = (
+            "worker-crashed",
+            "Native code crashed. Read its last output, or run it with `python -X faulthandler`.",
+        )
     elif code is not None and code < 0:
         advice = f"Find what sent {wording.signal_name(-code)}: a scheduler's limit, a pre-emption or a person."
         if code == -signal.SIGKILL:
             unknown = exit_ is None or exit_.out_of_memory is None
-            advice += " Check `dmesg` for the out-of-memory killer." if unknown else " The kernel counted no out-of-memory kill."
+            advice += (
+                " Check `dmesg` for the out-of-memory killer."
+                if unknown
+                else " The kernel counted no out-of-memory kill."
+            )
     elif code:
         kind, advice = "worker-exited", "Read its last output for the reason."
     elif orderly or code == 0:
         kind, advice = "early-exit", f"It reached its end while the others had work left. {SAME_STEPS}"
     else:
-        advice = "Python's exit handlers did not run, so a signal, a crash or os._exit ended it. Its launcher has the status."
+        advice = (
+            "Python's exit handlers did not run, so a signal, a crash or os._exit ended it. "
+            "Its launcher has the status."
+        )
     if "fatal" in member.milestones:
         evidence.append(f"TensorFlow: {member.milestones['fatal'].detail}")
     culprit = scene.party(scene.whole(name), how, _where_it_was(scene, member))
@@ -197,7 +215,8 @@ def _uneven_calls(scene: Scene, member: Member, uneven: ev.UnevenCalls, error: e
         "failure",
         f"{wording.listed(map(scene.name, finished))} skipped the all-reduce or merge_call that "
         f"{wording.listed(map(scene.name, calling))} made{wording.at(uneven.frames)}",
-        "Every replica must make the same calls, even with an empty batch. Let it contribute zeros, and not return early.",
+        "Every replica must make the same calls, even with an empty batch. Let it contribute zeros, "
+        "and not return early.",
         error.t,
         evidence=[f"{error.exception}: {error.message[:300]}"],
         culprits=culprits,

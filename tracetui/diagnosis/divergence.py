@@ -31,12 +31,14 @@ _HIDDEN_ADVICE = {
     "evaluating": "Evaluating runs collectives. Call it on every worker.",
     "predicting": "Predicting gathers from all workers. Call it on every worker.",
     "synchronised": "Synchronised batch norm all-reduces in every training-mode call. Make that call on every worker.",
-    "fetching": "Each fetch from a distributed dataset is an all-reduce. Fetch the same number of batches on every worker.",
+    "fetching": "Each fetch from a distributed dataset is an all-reduce. "
+    "Fetch the same number of batches on every worker.",
 }
 _ADVICE = {
     "shape": "Give it the same shape on every worker. If these are different tensors, the workers run their "
     "collectives in a different order: sort the keys of any dict or set that you loop over.",
-    "gathered shape": "Only the gather's axis may differ in size. Pad the other dimensions to a length that all workers share.",
+    "gathered shape": "Only the gather's axis may differ in size. "
+    "Pad the other dimensions to a length that all workers share.",
     "dtype": "Cast the value to one dtype on every worker. NumPy and Python numbers often bring in float64.",
     "reduce op": "Use the same reduce op on every worker; as it is, they get different results.",
     "group size": "Give every member the same group size, and each group its own group key.",
@@ -82,7 +84,9 @@ def difference(ours: Site, theirs: Site) -> str:
             return "axis"
         if known_axis and _clash(ours.wire, theirs.wire, ours.axis):
             return "gathered shape"
-    elif _clash(ours.wire, theirs.wire) or (ours.tensors == theirs.tensors and any(map(_clash, ours.shapes, theirs.shapes))):
+    elif _clash(ours.wire, theirs.wire) or (
+        ours.tensors == theirs.tensors and any(map(_clash, ours.shapes, theirs.shapes))
+    ):
         return "shape"
     if differ(ours.op, theirs.op):
         return "reduce op"
@@ -99,7 +103,9 @@ def _divergences(scene: Scene, incident: Finding | None) -> Iterator[Divergence]
     pairs = [p for p in pairs if not (p[0].key[2] and any(scene.roster.owner(s.track).gap_at for s in p[1:]))]
     differences = [difference(scene.site(a), scene.site(b)) for _, a, b in pairs]
     crossings = crossing.Crossings(scene, [(a, b) for _, a, b in pairs])
-    out_of_step = any(differences) or (incident is not None and incident.kind in _OUT_OF_STEP and incident.severity != "stall")
+    out_of_step = any(differences) or (
+        incident is not None and incident.kind in _OUT_OF_STEP and incident.severity != "stall"
+    )
     for (meeting, a, b), found in zip(pairs, differences):
         if found or crossings.crossed(a, b, out_of_step):
             yield Divergence(meeting, found)
@@ -108,7 +114,9 @@ def _divergences(scene: Scene, incident: Finding | None) -> Iterator[Divergence]
         for member in scene.roster.members.values()
         if "aborted" in member.milestones and (match := _REJECTED.search(member.milestones["aborted"].detail))
     }
-    yield from (Divergence(m, "run-time shape") for m in scene.model.failed_meetings if m.key[1] in rejected and m.spans)
+    yield from (
+        Divergence(m, "run-time shape") for m in scene.model.failed_meetings if m.key[1] in rejected and m.spans
+    )
 
 
 def _is_new(scene: Scene, span: Span) -> bool:
@@ -138,12 +146,18 @@ def first_divergence(scene: Scene, incident: Finding | None) -> Finding | None:
 
     def told(side: list[Span]) -> str:
         site = scene.site(side[0])
-        return f"{wording.listed(scene.names(map(scene.lane, side)))} ran {describe(site)}{wording.at(_telling(site, sites))}"
+        return (
+            f"{wording.listed(scene.names(map(scene.lane, side)))} ran "
+            f"{describe(site)}{wording.at(_telling(site, sites))}"
+        )
 
     opening = f"members disagree in {differs}" if differs and same_line else "collectives crossed"
     completed = all(span.status == ev.DONE for span in meeting.spans)
     aborts = [m.milestones["aborted"].detail for m in scene.roster.members.values() if "aborted" in m.milestones]
-    evidence = [f"They met as instance {meeting.key[1]}" + (", which completed with no error, so its result is wrong." if completed else ".")]
+    evidence = [
+        f"They met as instance {meeting.key[1]}"
+        + (", which completed with no error, so its result is wrong." if completed else ".")
+    ]
     if innocent:
         why = "the majority" if len(innocent[0]) > len(blamed[0]) else "the pattern that it had kept so far"
         evidence.append(f"{wording.listed(scene.names(scene.lane(s) for side in blamed for s in side))} left {why}.")
@@ -178,7 +192,9 @@ def _advice(differs: str, sites: list[Site], blamed: int, same_line: bool) -> st
     if sites[0].purpose == "creating a variable":
         return _HIDDEN_ADVICE["creating"]
     if same_line:
-        differs = "gathered shape" if differs == "run-time shape" and sites[0].part else differs.removeprefix("run-time ")
+        differs = (
+            "gathered shape" if differs == "run-time shape" and sites[0].part else differs.removeprefix("run-time ")
+        )
         return _ADVICE.get(differs, _SAME_ORDER)
     if any(crossing.past_loop(a, b) for a in sites for b in sites):
         return f"One worker left the loop while another had steps to run. {SAME_STEPS}"
@@ -192,7 +208,9 @@ def _two_group_sizes(scene: Scene) -> Finding | None:
             continue
         size, established, key = map(int, match.groups())
         spans = [span for meeting in scene.model.failed_meetings for span in meeting.spans]
-        spans = [span for span in spans if span.group & 0xFFFFFFFF == key & 0xFFFFFFFF and scene.site(span).size == size]
+        spans = [
+            span for span in spans if span.group & 0xFFFFFFFF == key & 0xFFFFFFFF and scene.site(span).size == size
+        ]
         if spans:
             return scene.finding(
                 "mismatched-arguments",

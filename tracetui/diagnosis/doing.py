@@ -25,7 +25,12 @@ class Doing(NamedTuple):
 
 # (innermost framework file, the user's line, what it is doing, what to do)
 _BLOCKERS = (
-    (r"/[pb]db\.py$", r"\b(breakpoint|set_trace)\(", "is at a debugger's prompt", "Continue it, or remove the breakpoint."),
+    (
+        r"/[pb]db\.py$",
+        r"\b(breakpoint|set_trace)\(",
+        "is at a debugger's prompt",
+        "Continue it, or remove the breakpoint.",
+    ),
     (
         r"/(queue|multiprocessing/queues)\.py$",
         r"\.(get|put)\(\)",
@@ -57,6 +62,7 @@ _BLOCKERS = (
         "Check the file system, pipe or server behind that call, and give it a timeout.",
     ),
 )
+_EXECUTING = ("/eager/execute.py", "/gen_collective_ops.py", "/client/session.py", "/eager/context.py")
 _INPUT_FUNCTIONS = ("generator_py_func", "generator_next_fn", "_next_internal")
 
 
@@ -96,7 +102,8 @@ def _forked_child(scene: Scene, member: Member) -> Doing | None:
             threads = _threads(scene, member)
             inner = nearest(scene.site(calls[-1]).frames)[:1]
             return Doing(
-                f"is waiting for a forked child (pid {child.process.pid}) that is stuck in TensorFlow{wording.at(inner)}, started",
+                f"is waiting for a forked child (pid {child.process.pid}) that is stuck in "
+                f"TensorFlow{wording.at(inner)}, started",
                 "TensorFlow's threads do not survive a fork. Start children with "
                 "multiprocessing.get_context('spawn'), or keep TensorFlow out of them.",
                 (*(nearest(threads[0].frames) if threads else ()), *inner),
@@ -118,12 +125,16 @@ def doing(scene: Scene, member: Member) -> Doing:
     functions = {frame.function for thread in threads[:1] for frame in thread.frames}
     if scene.inside(member, "input") or not functions.isdisjoint(_INPUT_FUNCTIONS):
         how = f", which {blocker[0]}" if blocker else ""
-        return Doing(f"is waiting for its input pipeline{how}", f"Check what feeds it on {member.process.host}.", frames)
+        return Doing(
+            f"is waiting for its input pipeline{how}", f"Check what feeds it on {member.process.host}.", frames
+        )
     if scene.inside(member, "import"):
         return Doing("is still importing TensorFlow", "A slow shared file system is the usual cause.", frames)
     if scene.inside(member, "trace"):
         text = "is tracing a tf.function" + (f", and {blocker[0]}" if blocker else "")
-        return Doing(text, "Move slow Python out of the function, or give it an input_signature if it retraces.", frames)
+        return Doing(
+            text, "Move slow Python out of the function, or give it an input_signature if it retraces.", frames
+        )
     purposes = [purpose_of(frame.file, frame.function) for thread in threads[:1] for frame in thread.frames]
     if saving := next((purpose for purpose in purposes if purpose.startswith("saving")), None):
         return Doing(f"is {saving}", "Check the storage that it writes to.", frames)
@@ -133,6 +144,9 @@ def doing(scene: Scene, member: Member) -> Doing:
         first = not scene.model.calls[call.site]
         text = "is compiling or running a function for the first time" if first else "is still inside its step"
         return Doing(text, "An op before the collective has not finished; native stacks show which.", frames)
+    if any(frame.file.endswith(_EXECUTING) for thread in threads[:1] for frame in thread.frames[:1]):
+        advice = "If that line holds a collective, it is waiting for a member that is elsewhere."
+        return Doing("is running an op or function" if member.busy else "is waiting inside TensorFlow", advice, frames)
     if member.busy:
         return Doing("is busy computing outside TensorFlow", "If that work is meant, the stall ends with it.", frames)
     return Doing("is idle for an unknown reason", "Look at its stacks.", frames)
@@ -141,13 +155,13 @@ def doing(scene: Scene, member: Member) -> Doing:
 def observations(scene: Scene, member: Member) -> list[str]:
     """Evidence on whether it is stuck or only slow, and on what else went wrong in it."""
     lines = []
-    samples = scene.model.stacks.get(member.id, ())
+    samples = list(scene.model.stacks.get(member.id, ()))
     if len(samples) == 2 and samples[0].threads and samples[1].threads:
         places = [{t.id: [f for f in t.frames if f.user] for t in sample.threads} for sample in samples]
         moved = any(frames and places[0].get(thread) != frames for thread, frames in places[1].items())
         cpu = "uses the CPU" if member.busy else "uses almost no CPU"
         lines.append(f"{member.worker} {'moved' if moved else 'did not move'} between two stack samples, and {cpu}.")
-    lines += [sample.problem for sample in list(samples)[-1:] if sample.problem]
+    lines += [sample.problem for sample in samples[-1:] if sample.problem]
     for fate, what in (("thread", "One of its threads died"), ("escaped", "Earlier, a TensorFlow call failed")):
         if error := member.error(fate):
             lines.append(f"{what} with {error.exception}{wording.at(error.frames)}: {error.message[:200]}")

@@ -52,7 +52,8 @@ _KNOWN = (
     ),
     Known(
         "variable-outside-scope",
-        r"was not created in the distribution strategy scope|colocate_vars_with must only be passed|Mixing different tf.distribute",
+        r"was not created in the distribution strategy scope|colocate_vars_with must only be passed|Mixing "
+        r"different tf.distribute",
         "a variable or optimizer was created outside the strategy's scope",
         "Create the model, optimizer and metrics inside `with strategy.scope():`.",
     ),
@@ -65,7 +66,8 @@ _KNOWN = (
 )
 _KERAS_3 = Known(
     "keras-3-multi-worker",
-    r"Attempt to convert a value \(PerReplica|Invalid reduction dimension 0 for input with 0 dimensions|`axis` = 0 out of range",
+    r"Attempt to convert a value \(PerReplica|Invalid reduction dimension 0 for input with 0 dimensions|"
+    r"`axis` = 0 out of range",
     "Keras 3's fit does not work under MultiWorkerMirroredStrategy",
     "Install tf-keras and set TF_USE_LEGACY_KERAS=1, or write the training loop with strategy.run.",
 )

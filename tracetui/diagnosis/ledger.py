@@ -116,7 +116,12 @@ class Ledger:
                 self.wants_stacks, entry.sampled, entry.samples = True, now, entry.samples + 1
             fresh = [member.id for member in self.model.roster.layout.workers.values() if not member.exit]
             sampled = all(self.model.stacks[m] and self.model.stacks[m][-1].t >= entry.noticed for m in fresh)
-            if not (published or at_once or (sampled and finding.severity != "failure") or now - entry.noticed >= STACKS_WAIT):
+            if not (
+                published
+                or at_once
+                or (sampled and finding.severity != "failure")
+                or now - entry.noticed >= STACKS_WAIT
+            ):
                 return []
         finding = _trim_frames(finding)
         if published:

@@ -28,7 +28,10 @@ def _limitations(scene: Scene) -> Iterator[Note]:
     if scene.roster.dropped:
         summary = f"{wording.plural(scene.roster.dropped, 'event')} lost, because the collector fell behind"
         began = min(member.gap_at for member in scene.roster.members.values() if member.gap_at)
-        yield "lost", scene.finding("lost-events", "note", summary, "Counts are too low. No verdict rests on the gap.", began)
+        yield (
+            "lost",
+            scene.finding("lost-events", "note", summary, "Counts are too low. No verdict rests on the gap.", began),
+        )
 
 
 def _straggler(scene: Scene) -> Iterator[Note]:
@@ -45,8 +48,12 @@ def _straggler(scene: Scene) -> Iterator[Note]:
     for name, count in last.most_common(1):
         share = cost[name] / (window.ended - window.began)
         doubt = 2 * max((clock.uncertainty for clock in scene.roster.clocks.values()), default=0)
-        if count >= _STRAGGLER_SHARE * window.meetings and share >= _STRAGGLER_COST and cost[name] / count > max(doubt, 1000):
-            lane = max(window.last, key=window.last.__getitem__)
+        if (
+            count >= _STRAGGLER_SHARE * window.meetings
+            and share >= _STRAGGLER_COST
+            and cost[name] / count > max(doubt, 1000)
+        ):
+            latest = max(window.last, key=window.last.__getitem__)
             yield "straggler", scene.finding(
                 "straggler",
                 "note",
@@ -54,7 +61,7 @@ def _straggler(scene: Scene) -> Iterator[Note]:
                 f"which costs the others {share:.0%} of their time",
                 "Compare its input and compute time with the others', and check its host's load.",
                 window.began,
-                culprits=[scene.party(scene.roster.lane(lane), "arrives last")],
+                culprits=[scene.party(scene.roster.lane(latest), "arrives last")],
             )  # fmt: skip
 
 
@@ -93,7 +100,10 @@ def _idle_replicas(scene: Scene) -> Iterator[Note]:
             advice = "They run once, on one device. Call the step through strategy.run."
         else:
             summary = f"{member.worker} runs its steps on {total - len(idle)} of its {total} replicas"
-            advice = f"No op of the step is placed on {wording.listed(idle)}. Look for a tf.device scope or a test of the replica id."
+            advice = (
+                f"No op of the step is placed on {wording.listed(idle)}. "
+                f"Look for a tf.device scope or a test of the replica id."
+            )
         yield "idle", scene.finding("idle-replicas", "note", summary, advice, member.strategy.t)
         return
 

@@ -84,7 +84,9 @@ class Scene:
         member = self.layout.workers.get(worker)
         if member is None or not member.process.traced or member.out_of_contact or "no-log" in member.milestones:
             return False
-        return not member.gap_at or any(self.model.histories[t.id].last_collective > member.gap_at for t in member.tracks)
+        return not member.gap_at or any(
+            self.model.histories[t.id].last_collective > member.gap_at for t in member.tracks
+        )
 
     def threshold(self, site: int, track: int) -> float:
         if self.stall_after:
@@ -113,7 +115,9 @@ class Scene:
             task = self.roster.owner(meeting.spans[0].track).task
             workers = [name for name in task.cluster if not name.startswith(("ps:", "evaluator:"))] if task else []
             lanes = self.layout.lanes
-            own = {w: [lanes[n] for n in self.layout.lanes_of_worker.get(w, [])] for w in workers or [min(present).worker]}
+            own = {
+                w: [lanes[n] for n in self.layout.lanes_of_worker.get(w, [])] for w in workers or [min(present).worker]
+            }
             seen = {lane.worker for lane in expected}
             if meeting.size == len(own) > 1:
                 expected |= {(mine or [Lane(w, "")])[0] for w, mine in own.items() if w not in seen}
@@ -139,9 +143,13 @@ class Scene:
 
     def at_call(self, member: Member, span: Span) -> Party:
         site = self.site(span)
-        return self.party(self.whole(member.worker), WAITS_IN.get(site.kind, f"is in {site.name or 'a call'}"), cited(site))
+        return self.party(
+            self.whole(member.worker), WAITS_IN.get(site.kind, f"is in {site.name or 'a call'}"), cited(site)
+        )
 
-    def finding(self, kind: str, severity: ev.Severity, summary: str, advice: str, began: int, **more: object) -> ev.Finding:
+    def finding(
+        self, kind: str, severity: ev.Severity, summary: str, advice: str, began: int, **more: object
+    ) -> ev.Finding:
         return ev.Finding(t=self.now, kind=kind, severity=severity, summary=summary, advice=advice, began=began, **more)  # type: ignore[arg-type]
 
     def waited(self, since: int) -> str:

@@ -57,7 +57,9 @@ def _duplicate(scene: Scene) -> Finding | None:
 
 def _specs_differ(scene: Scene) -> Finding | None:
     # Servers may have sparse specs, and a restarted cluster a new one.
-    pairs = [(m, task) for m, task in _with_tasks(scene) if task.role == "member" and scene.layout.workers.get(m.worker) is m]
+    pairs = [
+        (m, task) for m, task in _with_tasks(scene) if task.role == "member" and scene.layout.workers.get(m.worker) is m
+    ]
     if len(pairs) < 2 or all(member.strategy for member, _ in pairs):
         return None
     specs = Counter(tuple(task.cluster.items()) for _, task in pairs)
@@ -65,7 +67,9 @@ def _specs_differ(scene: Scene) -> Finding | None:
         return None
     (common, votes), (_, runner_up) = specs.most_common(2)
     usual = dict(common)
-    odd = [task for _, task in pairs if task.cluster != usual and not set(usual.values()).isdisjoint(task.cluster.values())]
+    odd = [
+        task for _, task in pairs if task.cluster != usual and not set(usual.values()).isdisjoint(task.cluster.values())
+    ]
     began = max(task.t for _, task in pairs)
     if not odd:
         return None
@@ -74,7 +78,8 @@ def _specs_differ(scene: Scene) -> Finding | None:
         return None
     other = next(task for _, task in pairs if task.cluster == usual)
     differences = [
-        f"{name} is {odd[0].cluster.get(name, 'missing')} for {odd[0].name}, and {usual.get(name, 'missing')} for {other.name}."
+        f"{name} is {odd[0].cluster.get(name, 'missing')} for {odd[0].name}, "
+        f"and {usual.get(name, 'missing')} for {other.name}."
         for name in {**usual, **odd[0].cluster}
         if usual.get(name) != odd[0].cluster.get(name)
     ]
@@ -87,7 +92,9 @@ def _specs_differ(scene: Scene) -> Finding | None:
         began,
         evidence=differences[1:8],
         culprits=[_party(scene, task, "has its own cluster spec") for task in blamed[:MOST_PARTIES]],
-        waiting=[_party(scene, task, "waits for the cluster") for _, task in pairs[:MOST_PARTIES] if task not in blamed],
+        waiting=[
+            _party(scene, task, "waits for the cluster") for _, task in pairs[:MOST_PARTIES] if task not in blamed
+        ],
     )
 
 
@@ -106,7 +113,9 @@ def starting(scene: Scene) -> list[tuple[Member, Task, Span]]:
     for member in scene.living:
         task = member.task
         if task and not (member.strategy and task.role == "member"):
-            stepped = any(scene.model.histories[t.id].steps or scene.model.histories[t.id].collectives for t in member.tracks)
+            stepped = any(
+                scene.model.histories[t.id].steps or scene.model.histories[t.id].collectives for t in member.tracks
+            )
             span = None if stepped else scene.inside(member, "startup", "session", "coordinator")
             found += [(member, task, span)] if span else []
     return found
@@ -139,7 +148,9 @@ def never_completes(scene: Scene) -> Finding | None:
             error = member.error("uncaught")
             how = f"raised {error.exception}: {error.message[:200]}" if error else wording.exit_status(member.exit.code)
             culprit = scene.party(scene.whole(name), how, nearest(error.frames) if error else ())
-            return finding("died-at-start", "failure", f"{name} {how} before it joined; {who}", _CHECK_THE_LAUNCH, [culprit])
+            return finding(
+                "died-at-start", "failure", f"{name} {how} before it joined; {who}", _CHECK_THE_LAUNCH, [culprit]
+            )
     if absent and waited > patience:
         addresses = wording.listed(held[0][1].cluster[name] for name in absent)
         return finding(
@@ -155,7 +166,13 @@ def never_completes(scene: Scene) -> Finding | None:
         doings = {name: doing(scene, member) for name, member in list(late.items())[:MOST_PARTIES]}
         name, first = next(iter(doings.items()))
         culprits = [scene.party(scene.whole(name), what.text, what.frames) for name, what in doings.items()]
-        return finding("late-task", "stall", f"{wording.has(late)} not joined the cluster; {who}", f"{name} {first}. {first.advice}", culprits)
+        return finding(
+            "late-task",
+            "stall",
+            f"{wording.has(late)} not joined the cluster; {who}",
+            f"{name} {first}. {first.advice}",
+            culprits,
+        )
     proxied = [(member, task, span) for member, task, span in held if _proxy(task)]
     all_here = scene.now - max(m.task.t for m in members.values() if m and m.task) if declared and not unseen else 0
     if proxied and not absent and (all_here > min(patience, STALL_FLOOR) or waited > patience):
@@ -164,13 +181,22 @@ def never_completes(scene: Scene) -> Finding | None:
             "stall",
             f"the tasks cannot reach each other, probably because gRPC obeys {_proxy(proxied[0][1])}; {who}",
             "Unset http_proxy, https_proxy and grpc_proxy for the job, or list every task's host in no_proxy.",
-            [scene.party(scene.whole(m.worker), "sends its traffic to a proxy", nearest(scene.site(s).frames)) for m, _, s in proxied],
+            [
+                scene.party(scene.whole(m.worker), "sends its traffic to a proxy", nearest(scene.site(s).frames))
+                for m, _, s in proxied
+            ],
         )
     if waited < patience or scene.pending or any(scene.site(span).kind != "startup" for _, _, span in held):
         return None
     if unseen:
         advice = "Check that those tasks are running. To see them, trace every task, with a shared key or --hub."
-        return finding("unobserved-member", "stall", f"{who} for the cluster; {wording.has(unseen, 'is', 'are')} not observed", advice, [])
+        return finding(
+            "unobserved-member",
+            "stall",
+            f"{who} for the cluster; {wording.has(unseen, 'is', 'are')} not observed",
+            advice,
+            [],
+        )
     if all_here < patience:
         return None
     advice = "Check that each address in the cluster spec names the right host, and that no firewall blocks its port."

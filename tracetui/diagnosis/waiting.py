@@ -59,7 +59,10 @@ def _overdue(scene: Scene, meeting: Meeting, missing: list[Lane]) -> bool:
 
 def _arrived(scene: Scene, meeting: Meeting) -> str:
     spans = meeting.spans
-    return f"{len(spans)} of {meeting.size or '?'} members entered {label(scene, meeting)}: {describe(scene.site(spans[0]))}."
+    return (
+        f"{len(spans)} of {meeting.size or '?'} members entered {label(scene, meeting)}: "
+        f"{describe(scene.site(spans[0]))}."
+    )
 
 
 def _who_waits(scene: Scene, meeting: Meeting, severity: ev.Severity) -> str:
@@ -96,7 +99,9 @@ def absent(scene: Scene, meeting: Meeting, missing: list[Lane], severity: ev.Sev
             *transport.gpu_trouble(scene, seen),
             *([f"{wording.has(unseen, 'is', 'are')} not observed."] if unseen else []),
         ],
-        culprits=[scene.party(lane, doings[lane.worker].text, doings[lane.worker].frames) for lane in seen[:MOST_PARTIES]],
+        culprits=[
+            scene.party(lane, doings[lane.worker].text, doings[lane.worker].frames) for lane in seen[:MOST_PARTIES]
+        ],
         waiting=scene.in_collective(meeting.spans),
         meeting=meeting.key,
     )
@@ -114,7 +119,8 @@ def _unobserved(scene: Scene, meeting: Meeting, missing: list[Lane], severity: e
     return scene.finding(
         "unobserved-member",
         severity,
-        f"{_who_waits(scene, meeting, severity)} in {label(scene, meeting)}; {wording.has(names, 'is', 'are')} not observed",
+        f"{_who_waits(scene, meeting, severity)} in {label(scene, meeting)}; "
+        f"{wording.has(names, 'is', 'are')} not observed",
         advice,
         meeting.began,
         evidence=[_arrived(scene, meeting).replace(" entered ", " were seen to enter ")],

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import os
-import tempfile
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
+from functools import partial
 from pathlib import Path
 
 import msgspec
@@ -58,7 +59,9 @@ class Writer:
 
     def flush(self, now: int, open_spans: Sequence[ev.Row], heartbeat: int = 0, last: bool = False) -> None:
         """Write what has come. With nothing new, a block is still written once `heartbeat` has passed."""
-        if not (self._events or self._spans or last or open_spans != self._written_open or now - self._last >= heartbeat):
+        if not (
+            self._events or self._spans or last or open_spans != self._written_open or now - self._last >= heartbeat
+        ):
             return
         now = self._last = max(now, self._last + 1)
         for kind, events in sorted(self._events.items()):
@@ -130,19 +133,22 @@ class Writer:
             for moment in {finding.began, finding.raised}
         ]
         keep, cutoff = self._worth_keeping(list(blocks.scan(self._file, len(blocks.FILE_HEADER))), ranges)
+        spare = self.path.with_name(f".{self.path.name}.trimming")
         try:
-            with tempfile.NamedTemporaryFile(dir=self.path.parent, prefix=f".{self.path.name}-") as copy:
+            with open(spare, "xb", opener=partial(os.open, mode=0o600)) as copy:
                 copy.write(blocks.FILE_HEADER)
                 copy.writelines(blocks.read_stored(self._file, block) for block in keep)
                 copy.flush()
                 os.fsync(copy.fileno())
-                os.replace(copy.name, self.path)
-                self._file.close()
-                self._file, self._size = self.path.open("r+b", buffering=0), copy.tell()
-                Path(copy.name).touch()  # for the context manager to remove
+            spare.replace(self.path)
         except OSError:
+            with suppress(OSError):
+                spare.unlink()
             self._trim_at = self._size * 5 // 4
             return
+        self._file.close()
+        self._file = self.path.open("r+b", buffering=0)
+        self._size = self._file.seek(0, os.SEEK_END)
         self._trim_at = max(self.size_limit, self._size * 5 // 4)
         trimmed = ev.Trimmed(t=cutoff, kept=ranges)
         self._append(Kind.NOTES, msgspec.msgpack.encode([trimmed]), 1, now, now)

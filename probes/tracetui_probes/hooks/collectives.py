@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any, Optional, Tuple
+from typing import Any, Optional
 
 from tracetui_probes import emit
 from tracetui_probes.context import Origin, origin, state
@@ -10,7 +10,7 @@ from tracetui_probes.hooks import functions
 from tracetui_probes.link import limitation, link
 from tracetui_probes.patching import After, find, observed, patch, unconverted
 
-Shape = Optional[Tuple[Optional[int], ...]]
+Shape = Optional[tuple[Optional[int], ...]]
 MOST_SHAPES = 8
 _RAW_KINDS = {
     "ReduceScatter": "reduce-scatter",
@@ -157,7 +157,8 @@ def _raw_site(op_name: str, arguments: dict[str, Any]) -> bytes:
     size, group, instance = map(int, keys)
     tensor = arguments.get("input")
     if tensor is None:
-        dtype, stated = find("framework.dtypes").as_dtype(arguments["T"]).name, constant(arguments["shape"])
+        dtype, stated = find("framework.dtypes").as_dtype(arguments["T"]).name, arguments["shape"]
+        stated = stated if isinstance(stated, (list, tuple)) or hasattr(stated, "dims") else constant(stated)
         shape = None if stated is None else tuple(None if n is None else int(n) for n in stated)
     else:
         dtype, shape = _dtype(tensor), _shape(tensor)
@@ -178,11 +179,22 @@ def _raw_site(op_name: str, arguments: dict[str, Any]) -> bytes:
 
 
 def _before_raw_eager(context: Any, op_name: str, name: Any, *rest: Any) -> After | None:
+    inputs = next((index for index, value in enumerate(rest) if isinstance(value, str)), len(rest))
+    return _launch_raw(op_name, rest[:inputs], rest[inputs:])
+
+
+def _before_raw_fallback(op_name: bytes, outputs: int, inputs: Any, attrs: Any, **kwargs: Any) -> After | None:
+    """The slow path, for arguments that need converting."""
+    return _launch_raw(op_name.decode(), inputs, attrs or ())
+
+
+def _launch_raw(op_name: str, inputs: Any, attributes: Any) -> After | None:
     if state.launching:
         return None
-    inputs = next((index for index, value in enumerate(rest) if isinstance(value, str)), len(rest))
     names = ["input"] * ("Recv" not in op_name) + ["group_size", "group_key", "instance_key", "shape"]
-    arguments = {**dict(zip(names, rest[:inputs])), **dict(zip(rest[inputs::2], rest[inputs + 1 :: 2]))}
+    arguments = dict(zip(names, inputs))
+    for name, value in zip(attributes[::2], attributes[1::2]):
+        arguments[name] = value.decode() if isinstance(value, bytes) else value
     state.keys += _raw_site(op_name, arguments)
     emit.enter(emit.site("launch", origin()))
     return emit.leave
@@ -247,7 +259,9 @@ def _before_copy_reduce(owner: Any, reduce_op: Any, per_replica_value: Any, *arg
     return _copy(owner, "reduce", [per_replica_value], op=_operation(reduce_op))
 
 
-def _before_copy_batch(owner: Any, reduce_op: Any, value_destination_pairs: Any, *args: Any, **kwargs: Any) -> After | None:
+def _before_copy_batch(
+    owner: Any, reduce_op: Any, value_destination_pairs: Any, *args: Any, **kwargs: Any
+) -> After | None:
     return _copy(owner, "reduce", [value for value, _ in value_destination_pairs], op=_operation(reduce_op))
 
 
@@ -278,4 +292,5 @@ def install() -> None:
 
     generated = find("ops.gen_collective_ops")
     generated.pywrap_tfe = _Shadow(generated.pywrap_tfe, "TFE_Py_FastPathExecute", _before_raw_eager)
+    generated._execute = _Shadow(generated._execute, "execute", _before_raw_fallback)
     generated._op_def_library = _Shadow(generated._op_def_library, "_apply_op_helper", _before_raw_graph)

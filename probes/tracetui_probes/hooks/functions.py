@@ -104,7 +104,7 @@ def install() -> None:
     patch("eager.polymorphic_function.atomic_function", "make_call_op_in_graph", _before_nested_call)
     patch("eager.context:Context", "call_function", _before_call)
     patch("autograph.pyct.loader", "load_ast", lambda *args, **kwargs: _after_conversion)
-    for name in ("_call_tf_sessionrun", "_call_tf_sessionprun", "_extend_session"):
+    for name in ("_call_tf_sessionrun", "_call_tf_sessionprun", "_extend_graph"):
         patch("client.session:BaseSession", name, _before_session_run)
     patch(find("client.session:BaseSession")._Callable, "__call__", _before_session_run)
     patch("data.ops.iterator_ops:OwnedIterator", "_next_internal", _before_input)

@@ -1,0 +1,1 @@
+"""The process that takes the probes' events, diagnoses them and records them."""

@@ -1,0 +1,39 @@
+"""Started by `tracetui run` or `tracetui.install()`, with the job's folder, its socket and a channel."""
+
+import os
+import signal
+import socket
+import sys
+from pathlib import Path
+
+from tracetui.job.settings import Settings, remove_folder
+
+
+def main() -> None:
+    folder = Path(sys.argv[1])
+    listener, channel = (socket.socket(fileno=int(word)) for word in sys.argv[2:4])
+    settings = Settings.load(folder)
+    if settings.installed and os.fork():
+        os._exit(0)
+    # A scheduler signals every process of a job. We stay to record what that does.
+    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGUSR1, signal.SIGUSR2, signal.SIGXCPU):
+        signal.signal(number, lambda *_: None)
+    signal.pthread_sigmask(signal.SIG_SETMASK, ())
+    listener.listen(socket.SOMAXCONN)  # makes us the peer that probes let py-spy in for
+    channel.send(b"ready")
+
+    inherited = os.environ.copy()
+    os.environ["OPENBLAS_NUM_THREADS"] = "1"  # or NumPy starts a spinning thread for every core
+    from tracetui.collector.loop import Collector
+
+    os.environ.clear()
+    os.environ.update(inherited)
+    os.chdir("/")
+    try:
+        Collector(settings, folder, listener, channel).run()
+    finally:
+        remove_folder(folder)
+    os._exit(0)  # a thread may be stuck in NVML or a name look-up
+
+
+main()

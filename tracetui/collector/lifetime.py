@@ -1,0 +1,115 @@
+"""When the job is over, and ending it on request."""
+
+from __future__ import annotations
+
+import os
+import socket
+import threading
+from collections.abc import Callable
+from contextlib import suppress
+
+import psutil
+
+from tracetui import events as ev
+from tracetui.collector import procfs
+from tracetui.collector.crew import Crew
+from tracetui.collector.survey import is_python
+from tracetui.collector.watched import Watched
+from tracetui.job.ending import descendants, end_processes, is_alive
+from tracetui.job.settings import Settings
+
+_STRAGGLERS = 300_000
+"""Helpers such as multiprocessing's resource tracker outlive their parent by a moment."""
+
+
+class Lifetime:
+    def __init__(
+        self, settings: Settings, channel: socket.socket, crew: Crew, on_signal: Callable[[int], None]
+    ) -> None:
+        self.channel = channel
+        self.code: int | None = None
+        self.command_ended_at = 0
+        self.supervised = not settings.installed
+        self._root = settings.root
+        self._crew = crew
+        self._on_signal = on_signal
+        self._spared = {os.getpid()}
+        self._commands = [Watched(settings.root, crew.host)] if settings.installed else []
+        self._orphans: set[psutil.Process] = set()
+        self._killer: threading.Thread | None = None
+        self._staying = False
+        channel.setblocking(False)
+
+    def listen(self) -> bool:
+        """Take the supervisor's next message. False if it is gone."""
+        try:
+            word, *numbers = self.channel.recv(256).split()
+        except BlockingIOError:
+            return True
+        except (OSError, ValueError):
+            self.supervised = False
+            return False
+        first, *rest = map(int, numbers)
+        if word == b"started":
+            self._commands.append(Watched(first, self._crew.host))
+        elif word == b"witness":
+            self._spared = {os.getpid(), first}
+        elif word == b"reaped":
+            self._crew.reaped(first, rest[0])
+        elif word == b"signal":
+            self._on_signal(first)
+        elif word == b"finished":
+            self.code = first if self.code is None else self.code
+            self.command_ended_at = ev.now()
+            self._orphans = set(filter(is_python, self.processes()))
+        return True
+
+    def _tell(self, message: str) -> None:
+        with suppress(OSError):
+            self.channel.send(message.encode())
+
+    def processes(self) -> set[psutil.Process]:
+        found = descendants(self._root, self._spared) if self.supervised else set()
+        known = [*self._crew.living.values(), *self._commands]
+        for pid in [watched.pid for watched in known if watched.living()] + [
+            p.pid for p in self._orphans if is_alive(p)
+        ]:
+            with suppress(psutil.Error):
+                if (process := psutil.Process(pid)) not in found:
+                    found |= {process, *descendants(pid, self._spared)}
+        return found
+
+    def suspended(self) -> bool:
+        """By Ctrl-Z or a scheduler, which is no hang."""
+        stat = procfs.stat(self._root) if self.supervised and self._crew.all_stopped() else None
+        return bool(stat and stat.stopped)
+
+    def end(self, code: int | None, grace: float, complain: Callable[[str], None]) -> None:
+        def kill() -> None:
+            if survivors := end_processes(self.processes, grace):
+                complain(f"even SIGKILL has not ended pid {', '.join(map(str, survivors))}, as when a driver is stuck")
+
+        if code is not None:
+            self.code = code
+            self._tell(f"ended {code}")
+        self._killer = threading.Thread(target=kill, daemon=True)
+        self._killer.start()
+
+    def is_over(self, now: int) -> bool:
+        if self.supervised and not self.command_ended_at:
+            return False
+        if self._killer and self._killer.is_alive():
+            return False
+        self._crew.accept()
+        if (
+            self._crew.living
+            or any(map(is_alive, self._orphans))
+            or any(watched.living() for watched in self._commands)
+        ):
+            if self.command_ended_at and now - self.command_ended_at > _STRAGGLERS and not self._staying:
+                self._staying = True
+                self._tell("staying")
+            return False
+        if self.code is None and self._commands:
+            self.code = self._commands[0].exited(now).code
+        return True

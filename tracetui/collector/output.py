@@ -1,0 +1,44 @@
+"""Follow the file that the job writes its output to."""
+
+from __future__ import annotations
+
+import os
+
+from tracetui import events as ev
+from tracetui_probes.masking import mask_credentials
+
+MOST_BYTES_A_READ = 64 << 10
+MOST_LINE_CHARACTERS = 2000
+_UNFINISHED_AFTER = 2 * ev.SECOND
+
+
+def _as_last_drawn(line: bytes) -> bytes:
+    """A progress bar redraws its line; only the last state is worth keeping."""
+    return line.rstrip(b"\r").replace(b"\b", b"\r").rstrip(b"\r").rpartition(b"\r")[2]
+
+
+class OutputFile:
+    def __init__(self, worker: str, path: str) -> None:
+        self._worker = worker
+        self._path = path
+        self._file = open(path, "rb", buffering=0)  # noqa: SIM115
+        self._unfinished = b""
+        self._finished_at = ev.now()
+
+    def read(self, now: int, last: bool = False) -> list[ev.Output]:
+        lines = []
+        excess = os.fstat(self._file.fileno()).st_size - self._file.tell() - 16 * MOST_BYTES_A_READ
+        if excess > 0:
+            self._file.seek(excess, os.SEEK_CUR)
+            lines.append(
+                f"[{excess:,} bytes came too fast to record; {os.path.basename(self._path)} has them]".encode()
+            )
+        *whole, rest = (self._unfinished + self._file.read(-1 if last else MOST_BYTES_A_READ)).split(b"\n")
+        lines += whole
+        if lines or not rest:
+            self._finished_at = now
+        if rest and (last or now - self._finished_at > _UNFINISHED_AFTER or len(rest) > MOST_BYTES_A_READ):
+            lines, rest, self._finished_at = [*lines, rest], b"", now
+        self._unfinished = rest
+        texts = [_as_last_drawn(line).decode(errors="replace")[:MOST_LINE_CHARACTERS] for line in lines]
+        return [ev.Output(t=now, worker=self._worker, lines=list(map(mask_credentials, texts)))] if texts else []

@@ -1,0 +1,99 @@
+"""Learn how a process is, and how it ended, although it is not our child."""
+
+from __future__ import annotations
+
+import ctypes
+import fcntl
+import mmap
+import os
+import re
+import struct
+from contextlib import suppress
+from pathlib import Path
+from typing import NamedTuple
+
+_PIDFD_OPEN = 434
+_PIDFD_GET_INFO = 0xC040FF0B
+_PIDFD_INFO_EXIT = 8
+_PF_EXITING = 4
+_BUSY_SHARE = 0.1
+_TICKS = os.sysconf("SC_CLK_TCK")
+_libc = ctypes.CDLL(None)
+
+
+class Stat(NamedTuple):
+    parent: int
+    born: int
+    stopped: bool
+    cpu_seconds: float
+    memory: int
+    exit_code: int | None
+    """Set from when it starts to exit until it is reaped."""
+
+
+def stat(pid: int) -> Stat | None:
+    try:
+        with open(f"/proc/{pid}/stat", "rb", buffering=0) as file:
+            fields = file.read(4096).rpartition(b") ")[2].split()
+        exiting = int(fields[6]) & _PF_EXITING
+        return Stat(
+            parent=int(fields[1]),
+            born=int(fields[19]),
+            stopped=fields[0] in (b"T", b"t"),
+            cpu_seconds=(int(fields[11]) + int(fields[12])) / _TICKS,
+            memory=int(fields[21]) * mmap.PAGESIZE,
+            exit_code=os.waitstatus_to_exitcode(int(fields[49])) if exiting else None,
+        )
+    except (OSError, IndexError, ValueError):
+        return None
+
+
+def is_busy(cpu_seconds: float, microseconds: int) -> bool:
+    return cpu_seconds * 1e6 > _BUSY_SHARE * microseconds
+
+
+def open_pidfd(pid: int) -> int | None:
+    """None before Linux 5.3. Some builds of Python lack os.pidfd_open."""
+    descriptor: int = _libc.syscall(_PIDFD_OPEN, pid, 0)
+    return descriptor if descriptor >= 0 else None
+
+
+def reaped_exit_code(pidfd: int) -> int | None:
+    """From Linux 6.15, the status outlives the zombie."""
+    with suppress(OSError):
+        info = fcntl.ioctl(pidfd, _PIDFD_GET_INFO, struct.pack("Q56x", _PIDFD_INFO_EXIT))
+        mask, status = struct.unpack("Q52xi", info)
+        if mask & _PIDFD_INFO_EXIT:
+            return os.waitstatus_to_exitcode(status)
+    return None
+
+
+def signal_thread(pid: int, thread: int, number: int) -> None:
+    tgkill = {"x86_64": 234, "aarch64": 131, "ppc64le": 250}.get(os.uname().machine)
+    if tgkill:
+        _libc.syscall(tgkill, pid, thread, number)
+
+
+def memory_counters(pid: int) -> Path | None:
+    """The file in which this process's cgroup counts its out-of-memory kills."""
+    with suppress(OSError):
+        for line in Path(f"/proc/{pid}/cgroup").read_text().splitlines():
+            _, controllers, group = line.split(":", 2)
+            name = {"": "{}/memory.events", "memory": "/memory{}/memory.oom_control"}.get(controllers)
+            if name and (path := Path("/sys/fs/cgroup" + name.format(group))).exists():
+                return path
+    return None
+
+
+def out_of_memory_kills(counters: Path | None) -> int | None:
+    with suppress(OSError):
+        if counters and (match := re.search(r"^oom_kill (\d+)", counters.read_text(), re.M)):
+            return int(match[1])
+    return None
+
+
+def has_loaded_tensorflow(pid: int) -> bool:
+    try:
+        return b"libtensorflow_framework" in Path(f"/proc/{pid}/maps").read_bytes()
+    except OSError:
+        return False

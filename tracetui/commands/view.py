@@ -1,0 +1,84 @@
+"""`tracetui attach` and `tracetui replay`."""
+
+from __future__ import annotations
+
+import shlex
+import tempfile
+from contextlib import closing, suppress
+from pathlib import Path
+
+from tracetui import events as ev
+from tracetui import ui, wording
+from tracetui.commands.progress import progress_bar
+from tracetui.commands.run import has_terminal
+from tracetui.control import LocalControl, find_job
+from tracetui.errors import UserError
+from tracetui.job import paths
+from tracetui.job.settings import Settings
+from tracetui.network import addresses
+from tracetui.recording.opening import open_recordings
+from tracetui.recording.reader import Recording
+from tracetui.views.verdict import verdict_text
+
+
+def _need_terminal() -> None:
+    if not has_terminal():
+        raise UserError("the UI needs a terminal; `tracetui report FILE` prints the same facts")
+
+
+def _leave_behind(recording: Recording, *lines: str) -> None:
+    """What stays in the terminal, if there still is one."""
+    verdicts = [verdict_text(finding) for finding in recording.roster.findings() if ev.stands(finding)]
+    with suppress(OSError):
+        print(*verdicts, *map(wording.printable, lines), sep="\n", flush=True)
+
+
+def watch_local(settings: Settings, folder: Path | None) -> int:
+    """Returns the job's exit code, or 0 if it runs on."""
+    recording, control = Recording(Path(settings.record)), None
+    with suppress(OSError):  # a short job may be over already
+        control = LocalControl(folder) if folder else None
+    ui.watch(recording, control)
+    recording.refresh()
+    finished = recording.roster.finished
+    if finished:
+        status = f"The job {wording.exit_status(finished.code)}."
+    elif control and control.watch():
+        status = f"The job runs on. To return to it: tracetui attach {settings.root}"
+    else:
+        status = "The collector has gone, so the job may still be running, untraced."
+    logs = [f"Output:    {' '.join(map(paths.shown, settings.logs.values()))}"] if settings.logs else []
+    _leave_behind(recording, status, f"Recording: {shlex.quote(paths.shown(settings.record))}", *logs)
+    return (finished and finished.code) or 0
+
+
+def attach(name: str | None) -> None:
+    if name and addresses.is_address(name):
+        _attach_to_hub(addresses.check_hub(name))
+        return
+    job = find_job(name)
+    _need_terminal()
+    watch_local(job.settings, job.folder)
+
+
+def _attach_to_hub(address: str) -> None:
+    from tracetui.network.mirror import HubControl
+
+    with tempfile.TemporaryDirectory(prefix="tracetui-mirror-") as folder:
+        path = Path(folder) / f"hub{paths.SUFFIX}"
+        with closing(HubControl(address, addresses.require_key(), path)) as control:
+            with progress_bar("Copying the hub's recording") as advance:
+                control.copy_so_far(lambda copied: advance(None))
+            _need_terminal()
+            recording = Recording(path)
+            ui.watch(recording, control)
+        _leave_behind(recording, f"The hub at {address} has the recording.")
+
+
+def replay(files: list[Path]) -> None:
+    files = files or [paths.newest()]
+    with progress_bar("Merging") as advance:
+        recording = open_recordings(files, advance)
+    _need_terminal()
+    ui.watch(recording)
+    _leave_behind(recording, f"Recording: {shlex.join(map(paths.shown, files))}")

@@ -1,0 +1,85 @@
+"""Start a collector, and give a job the environment that wakes the probes."""
+
+from __future__ import annotations
+
+import json
+import os
+import signal
+import socket
+import subprocess
+import sys
+from collections.abc import Mapping
+from contextlib import ExitStack, suppress
+from pathlib import Path
+
+import tracetui_probes
+from tracetui.errors import UserError
+from tracetui.job.settings import Settings, open_folder
+from tracetui_probes.waking import FOLDER_VARIABLE
+
+COLLECTOR_MODULE = "tracetui.collector"
+BOOT_FOLDER = str(Path(tracetui_probes.__path__[0]) / "boot")
+
+
+class CollectorProcess:
+    """Messages both ways are a word and some numbers; docs/architecture.md lists them."""
+
+    def __init__(self, settings: Settings) -> None:
+        if sys.platform != "linux":
+            raise UserError("tracing needs Linux; `replay`, `report` and `export` work here")
+        settings.root = os.getpid()
+        try:
+            self.folder, listener = open_folder(settings)
+        except OSError as error:
+            raise UserError(f"cannot make a temporary folder: {error.strerror}; set TMPDIR") from error
+        self._channel, theirs = socket.socketpair(socket.AF_UNIX, socket.SOCK_SEQPACKET)
+        with listener, theirs:
+            descriptors = listener.fileno(), theirs.fileno()
+            self.process = subprocess.Popen(
+                [sys.executable, "-P", "-m", COLLECTOR_MODULE, self.folder, *map(str, descriptors)],
+                env={name: value for name, value in os.environ.items() if name != FOLDER_VARIABLE},
+                stdin=subprocess.DEVNULL,
+                stdout=subprocess.DEVNULL,
+                pass_fds=descriptors,
+                start_new_session=True,  # signals meant for the job must not reach it
+            )
+
+    def tell(self, word: str, *numbers: int) -> None:
+        with suppress(OSError):
+            self._channel.send(" ".join(map(str, (word, *numbers))).encode(), socket.MSG_DONTWAIT)
+
+    def hear(self, patience: float) -> list[str]:
+        """Nothing, if it has gone or is silent for this long."""
+        self._channel.settimeout(patience)
+        try:
+            return self._channel.recv(256).decode().split()
+        except OSError:
+            return []
+
+    def wake(self) -> None:
+        """In case someone stopped it."""
+        if self.process.returncode is None:
+            os.kill(self.process.pid, signal.SIGCONT)
+
+
+def probe_variables(folder: Path, environment: Mapping[str, str]) -> dict[str, str]:
+    inherited = environment.get("PYTHONPATH")
+    others = [entry for entry in inherited.split(os.pathsep) if entry != BOOT_FOLDER] if inherited else []
+    return {FOLDER_VARIABLE: str(folder), "PYTHONPATH": os.pathsep.join([BOOT_FOLDER, *others])}
+
+
+def original_environment() -> dict[str, str]:
+    """Python adds LC_CTYPE to its own when the locale is C; the job should not get that."""
+    entries = os.fsdecode(Path("/proc/self/environ").read_bytes()).split("\0")
+    return {name: value for name, _, value in (entry.partition("=") for entry in entries) if name}
+
+
+def local_cluster(workers: int) -> dict[str, dict[str, str]]:
+    """The variables of each local worker."""
+    with ExitStack() as stack:
+        sockets = [stack.enter_context(socket.create_server(("127.0.0.1", 0))) for _ in range(workers)]
+        cluster = {"worker": [f"127.0.0.1:{held.getsockname()[1]}" for held in sockets]}
+    return {
+        f"worker:{index}": {"TF_CONFIG": json.dumps({"cluster": cluster, "task": {"type": "worker", "index": index}})}
+        for index in range(workers)
+    }

@@ -1,0 +1,72 @@
+"""What a collector is told about its job, and the private folder in which the two meet."""
+
+from __future__ import annotations
+
+import json
+import os
+import shutil
+import socket
+import tempfile
+from contextlib import suppress
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+
+from tracetui_probes import waking
+
+DEFAULT_SIZE_LIMIT = 512 << 20
+KILLED_AFTER = 124
+_SETTINGS_FILE = "job.json"
+
+
+@dataclass
+class Settings:
+    command: list[str]
+    """With credentials masked."""
+    record: str
+    stall_after: float | None = None
+    kill_after: float | None = None
+    on_finding: str | None = None
+    hub: str | None = None
+    size_limit: int = DEFAULT_SIZE_LIMIT
+    logs: dict[str, str] = field(default_factory=dict)
+    """Where the job's output goes, by worker; "" is the whole job. Empty if its streams are its own."""
+    installed: bool = False
+    """By `tracetui.install()`, so there is no supervisor."""
+    cwd: str = field(default_factory=os.getcwd)
+    root: int = 0
+    """The process that the job descends from."""
+
+    @classmethod
+    def load(cls, folder: Path) -> Settings:
+        return cls(**json.loads((folder / _SETTINGS_FILE).read_text()))
+
+
+def open_folder(settings: Settings) -> tuple[Path, socket.socket]:
+    """The socket listens before the collector is up, so the job need not wait for it."""
+    prefix = f"tracetui-{socket.gethostname()}-"  # hosts may share a temporary folder
+    _remove_abandoned(prefix)
+    folder = Path(tempfile.mkdtemp(prefix=prefix))
+    listener = socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET)
+    try:
+        waking.at_socket(str(folder), listener.bind)
+        listener.listen(socket.SOMAXCONN)
+        (folder / _SETTINGS_FILE).write_text(json.dumps(asdict(settings)))
+    except OSError:
+        listener.close()
+        remove_folder(folder)
+        raise
+    return folder, listener
+
+
+def remove_folder(folder: Path) -> None:
+    shutil.rmtree(folder, ignore_errors=True)
+
+
+def _remove_abandoned(prefix: str) -> None:
+    for settings in Path(tempfile.gettempdir()).glob(f"{prefix}????????/{_SETTINGS_FILE}"):
+        with suppress(OSError):
+            try:
+                if settings.parent.lstat().st_uid == os.getuid():
+                    os.close(waking.connect(str(settings.parent)))
+            except ConnectionRefusedError:
+                remove_folder(settings.parent)

@@ -1,0 +1,1 @@
+"""Joining the hosts of a job: the hub, the collectors' links to it, and viewers."""
