@@ -1,0 +1,41 @@
+"""One worker reads from a slow disk, and the others wait every step."""
+
+import os
+import time
+from collections.abc import Iterator
+
+os.environ.update(TF_CPP_MIN_LOG_LEVEL="2", TF_ENABLE_ONEDNN_OPTS="0", CUDA_VISIBLE_DEVICES="-1")
+import tensorflow as tf
+
+WORKERS = 3
+strategy = tf.distribute.MultiWorkerMirroredStrategy()
+worker = strategy.cluster_resolver.task_id
+with strategy.scope():
+    weights = tf.Variable(tf.zeros((256, 256)), name="weights")
+read_seconds = 0.1 if worker == 1 else 0.03
+
+
+def read_batches() -> Iterator[tf.Tensor]:
+    while True:
+        time.sleep(read_seconds)  # Stands in for reading from disk.
+        yield tf.random.normal((1024, 256))
+
+
+def replica_step(x: tf.Tensor) -> tf.Tensor:
+    with tf.GradientTape() as tape:
+        loss = tf.reduce_mean(tf.square(x @ weights - x))
+    weights.assign_sub(tf.distribute.get_replica_context().all_reduce("MEAN", tape.gradient(loss, weights)))
+    return loss
+
+
+@tf.function
+def train_step(batch: tf.Tensor) -> tf.Tensor:
+    return strategy.reduce("MEAN", strategy.run(replica_step, args=(batch,)), axis=None)
+
+
+dataset = tf.data.Dataset.from_generator(read_batches, output_signature=tf.TensorSpec((1024, 256)))
+batches = strategy.distribute_datasets_from_function(lambda _: dataset.repeat())
+for step, batch in zip(range(220), batches):
+    loss = train_step(batch)
+    if step % 20 == 0:
+        print(f"step {step}: loss {loss:.3f}", flush=True)
