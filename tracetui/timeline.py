@@ -57,6 +57,13 @@ _LAYER_OF_KIND = {
     "reduce": Layer.TRANSFER,
     "gather": Layer.TRANSFER,
 }
+_CUT = 2 * len(Layer)
+_CODE_BITS = 5
+
+
+def state_of(site: ev.Site, flags: int) -> State:
+    """What a span that is no collective counts as."""
+    return State.INFERRED if flags & ev.INFERRED else State(_STATE_OF_LAYER[_LAYER_OF_KIND.get(site.kind, Layer.CALL)])
 
 
 class Collectives(NamedTuple):
@@ -74,9 +81,32 @@ def ends(rows: Ints, now: int) -> Ints:
     return np.where(rows[:, ev.STATUS] >= ev.OPEN, np.maximum(now, rows[:, ev.BEGIN]), rows[:, ev.END])
 
 
+def pick(rows: Ints, wanted: NDArray[np.bool_]) -> Ints:
+    """`rows[wanted]`, with each column kept in one piece, which makes what follows several times faster."""
+    return rows.T.take(np.flatnonzero(wanted), axis=1).T
+
+
+def is_step(rows: Ints) -> NDArray[np.bool_]:
+    flagged = (rows[:, ev.GROUP] == 0) & (rows[:, ev.TURN] & ev.STEP != 0)
+    return np.asarray(flagged & (rows[:, ev.STATUS] == ev.DONE))
+
+
+def as_of(rows: Ints, t: int) -> Ints:
+    """The spans as they stood at that time."""
+    rows = pick(rows, rows[:, ev.BEGIN] <= t)
+    unfinished = (rows[:, ev.END] > t) & (rows[:, ev.STATUS] < ev.OPEN)
+    rows[unfinished, ev.STATUS], rows[unfinished, ev.END] = ev.OPEN, 0
+    return rows
+
+
+def meeting_keys(rows: Ints) -> Ints:
+    """One number for each row's group, instance and turn."""
+    return rows[:, ev.GROUP] * 0x5851F42D4C957F2D + rows[:, ev.TURN] * 0x2545F4914F6CDD1D + rows[:, ev.INSTANCE]
+
+
 def collectives(rows: Ints, roster: Roster, now: int) -> Collectives:
-    rows = rows[(rows[:, ev.GROUP] != 0) & (rows[:, ev.STATUS] != ev.SKIPPED)]
-    keys = rows[:, ev.GROUP] * 1_000_003 + (rows[:, ev.TURN] << 32) * 31 + rows[:, ev.INSTANCE] * 0x9E3779B1
+    rows = pick(rows, (rows[:, ev.GROUP] != 0) & (rows[:, ev.STATUS] != ev.SKIPPED))
+    keys = meeting_keys(rows)
     _, meeting, present = np.unique(keys, return_inverse=True, return_counts=True)
     latest = np.zeros(len(present), np.int64)
     np.maximum.at(latest, meeting, rows[:, ev.BEGIN])
@@ -115,9 +145,10 @@ def _layers(rows: Ints, roster: Roster, t0: int, t1: int, now: int) -> Ints:
     ]
     parts = [np.array(alive, np.int64).reshape(-1, 4).T]
 
-    work = rows[rows[:, ev.GROUP] == 0]
+    work = pick(rows, rows[:, ev.GROUP] == 0)
     sites, site_index = np.unique(work[:, ev.SITE], return_inverse=True)
-    layer = np.array([_LAYER_OF_KIND.get(roster.site(s).kind, Layer.CALL) for s in sites.tolist()], np.int64)[site_index]
+    site_layers = [_LAYER_OF_KIND.get(roster.site(site).kind, Layer.CALL) for site in sites.tolist()]
+    layer = np.array(site_layers, np.int64)[site_index]
     layer[work[:, ev.TURN] & ev.INFERRED != 0] = Layer.INFERRED
     end = ends(work, now)
     row, lane = _spread(work[:, ev.TRACK], whole | own)
@@ -129,18 +160,18 @@ def _layers(rows: Ints, roster: Roster, t0: int, t1: int, now: int) -> Ints:
     ops = collectives(rows, roster, now)
     row, lane = _spread(ops.rows[:, ev.TRACK], own)
     if len(row):
-        arrive, ready, done = (np.clip(t[row], t0, t1) - t0 for t in (ops.rows[:, ev.BEGIN], ops.ready, ops.end))
-        shift = lane * (t1 - t0 + 1)
+        arrive, ready, done = ops.rows[row, ev.BEGIN], ops.ready[row], ops.end[row]
+        shift = lane * (max(done.max(), arrive.max()) - arrive.min() + 1)
         order = np.argsort(shift + arrive)
         lane, shift, arrive, ready, done = lane[order], shift[order], arrive[order], ready[order], done[order]
         # Where its collectives overlap, a replica is still computing until it arrives at the last of them.
         closes = np.append((shift + arrive)[1:] >= np.maximum.accumulate(shift + done)[:-1], True)
-        arrived = arrive[closes][np.append(0, closes[:-1].cumsum())] + t0
-        parts.append(np.stack([lane, arrived, ready + t0, np.full(len(lane), Layer.WAIT)]))
-        parts.append(np.stack([lane, arrived, done + t0, np.full(len(lane), Layer.TRANSFER)]))
+        arrived = arrive[closes][np.append(0, closes[:-1].cumsum())]
+        parts.append(np.stack([lane, arrived, ready, np.full(len(lane), Layer.WAIT)]))
+        parts.append(np.stack([lane, arrived, done, np.full(len(lane), Layer.TRANSFER)]))
     layers = np.concatenate(parts, axis=1)
     layers[1:3] = np.clip(layers[1:3], t0, t1) - t0
-    return layers[:, layers[2] > layers[1]]
+    return layers.take(np.flatnonzero(layers[2] > layers[1]), axis=1)
 
 
 def mix(rows: Ints, roster: Roster, edges: Ints, now: int) -> Mix:
@@ -150,19 +181,20 @@ def mix(rows: Ints, roster: Roster, edges: Ints, now: int) -> Mix:
     # Lay the lanes end to end on one axis, so that a single sweep serves them all.
     stride = t1 - t0 + 1
     cuts = (np.arange(lanes)[:, None] * stride + (edges - t0)).ravel()
-    points = np.concatenate([lane * stride + begin, lane * stride + end, cuts])
-    order = np.argsort(points, kind="stable")
-    layer_at = np.concatenate([layer, layer, np.full(len(cuts), -1)]).astype(np.int8)[order]
-    change = np.repeat(np.array([1, -1, 0], np.int8), [len(layer), len(layer), len(cuts)])[order]
-    top = np.full(len(points), -1, np.int8)
-    for number in np.flatnonzero(np.bincount(layer)):
-        top[(change * (layer_at == number)).cumsum(dtype=np.int32) > 0] = number
-    cell = (layer_at < 0).cumsum() - 1
-    painted = (top >= 0) & (cell >= 0)
-    length = np.diff(points[order], append=points.max(initial=0))
-    slot = cell[painted] * len(State) + _STATE_OF_LAYER[top[painted]]
-    time = np.bincount(slot, length[painted], len(cuts) * len(State))
-    return time.reshape(lanes, len(edges), len(State))[:, :-1].astype(np.float64)
+    # What happens at a point rides in its low bits: sorting values is much faster than sorting indices.
+    opening, closing = ((lane * stride + t) << _CODE_BITS | layer << 1 for t in (begin, end))
+    points = np.sort(np.concatenate([opening, closing | 1, cuts << _CODE_BITS | _CUT]))
+    code = (points & (1 << _CODE_BITS) - 1).astype(np.int8)
+    layer_at, change = code >> 1, 1 - 2 * (code & 1)
+    top = np.zeros(len(points), np.int8)
+    for number in np.flatnonzero(np.bincount(layer)).tolist():
+        depth = (change * (layer_at == number)).cumsum(dtype=np.int32)
+        np.maximum(top, (depth > 0) * np.int8(number + 1), out=top)
+    length = np.diff(points >> _CODE_BITS).clip(0)
+    # Each cut starts a cell; `top` is 0 where nothing is known.
+    slot = (code == _CUT).cumsum() * (len(State) + 1) + np.append(len(State), _STATE_OF_LAYER).take(top)
+    time = np.bincount(slot[:-1], length, (len(cuts) + 1) * (len(State) + 1))[len(State) + 1 :]
+    return time.reshape(lanes, len(edges), len(State) + 1)[:, :-1, :-1].astype(np.float64)
 
 
 def cell_edges(t0: int, t1: int, cells: int) -> Ints:

@@ -5,12 +5,13 @@ from __future__ import annotations
 import os
 import stat
 from bisect import bisect_left, bisect_right
-from collections import defaultdict
+from collections import OrderedDict, defaultdict
 from collections.abc import Callable, Iterator
 from functools import lru_cache
+from itertools import count
 from operator import attrgetter
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Any, BinaryIO, NamedTuple
 
 import numpy as np
 
@@ -19,16 +20,35 @@ from tracetui import timeline
 from tracetui.errors import UserError
 from tracetui.recording import blocks
 from tracetui.recording.blocks import NO_ROWS, Block, Damaged, Kind, Rows
-from tracetui.recording.totals import BINS, Summary, Totals, peaks, step_times, summary_decoder, totals_decoder
+from tracetui.recording.totals import (
+    BINS,
+    Summary,
+    Totals,
+    TrackTotals,
+    peaks,
+    step_times,
+    summary_decoder,
+    totals_decoder,
+)
 from tracetui.roster import Roster
 from tracetui.timeline import Ints, Mix, State
 
-MOST_DETAIL_ROWS = 60_000
+MOST_DETAIL_ROWS = 40_000
 """A window that holds more is drawn from summaries."""
-MOST_DETAIL_BLOCKS = 400
+MOST_DETAIL_BLOCKS = 800
 MOST_NOTE_BYTES = 128 << 20
 MOST_LANES = 20_000
+_CACHED_ROWS = 400_000
+_ROWS_PER_ENTRY = 20
+"""What an entry in the cache weighs beside its rows."""
+_ONE_DUMP = 700_000
+"""Hosts take their stacks a little apart."""
 _written = attrgetter("last")
+
+
+class SpanBlock(NamedTuple):
+    ended: Rows
+    in_flight: Rows
 
 
 def open_file(path: Path) -> BinaryIO:
@@ -62,9 +82,12 @@ class Recording:
         self._offset = len(blocks.FILE_HEADER)
         self._note_bytes = 0
         self._row_counts = [0]
-        self.rows = lru_cache(32)(lambda block: self._load(block, blocks.decode_rows, NO_ROWS))
+        self._span_blocks: OrderedDict[int, SpanBlock] = OrderedDict()
+        self._cached_rows = 0
         self.events = lru_cache(64)(lambda block: self._load(block, blocks.decode_events, []))
-        self._summary = lru_cache(256)(lambda block: self._load(block, lambda c: blocks.decode(summary_decoder, c), None))
+        self._summary = lru_cache(400)(
+            lambda block: self._load(block, lambda c: blocks.decode(summary_decoder, c), None)
+        )
         self.refresh()
 
     def close(self) -> None:
@@ -72,7 +95,7 @@ class Recording:
 
     def refresh(self) -> bool:
         """Take in what was appended. True if there was anything."""
-        if self.path.exists() and not os.path.samestat(self.path.stat(), os.fstat(self._file.fileno())):
+        if self._was_replaced():
             self._file.close()
             self._open()  # it was trimmed
             return True
@@ -94,6 +117,12 @@ class Recording:
         if self._offset != before and len(self.roster.layout.lanes) > MOST_LANES:
             raise UserError(f"{self.path} has more than {MOST_LANES:,} replicas, which is the limit")
         return self._offset != before
+
+    def _was_replaced(self) -> bool:
+        try:
+            return not os.path.samestat(self.path.stat(), os.fstat(self._file.fileno()))
+        except OSError:
+            return False  # moved or deleted: the open file still serves
 
     def _decode_notes(self, content: bytes) -> list[ev.Event]:
         self._note_bytes += len(content)
@@ -117,6 +146,36 @@ class Recording:
     def stored(self, block: Block) -> bytes:
         return blocks.read_stored(self._file, block)
 
+    def rows(self, block: Block) -> Rows:
+        rows: Rows = self._load(block, blocks.decode_rows, NO_ROWS)
+        return rows
+
+    def _span_block(self, number: int) -> SpanBlock:
+        cache = self._span_blocks
+        if number in cache:
+            cache.move_to_end(number)
+            return cache[number]
+        rows = self.rows(self.index[Kind.SPANS][number])
+        ended = rows[:, ev.STATUS] < ev.OPEN
+        while cache and self._cached_rows > _CACHED_ROWS:
+            self._cached_rows -= sum(map(len, cache.popitem(last=False)[1])) + _ROWS_PER_ENTRY
+        cache[number] = SpanBlock(timeline.pick(rows, ended), timeline.pick(rows, ~ended))
+        self._cached_rows += len(rows) + _ROWS_PER_ENTRY
+        return cache[number]
+
+    def dumps(self) -> list[list[Block]]:
+        """The blocks of each dump of stacks, oldest first."""
+        dumps: list[list[Block]] = []
+        for block in sorted(self.index[Kind.STACKS], key=attrgetter("first")):
+            if not dumps or block.first - dumps[-1][0].first > _ONE_DUMP:
+                dumps.append([])
+            dumps[-1].append(block)
+        return dumps
+
+    def stacks(self, dump: list[Block]) -> list[ev.Stacks]:
+        found = (event for block in dump for event in self.events(block) if isinstance(event, ev.Stacks))
+        return list({event.process: event for event in found}.values())
+
     def events_before(self, kind: Kind, t: int) -> Iterator[Any]:
         """Stacks, output or GPU samples, newest first."""
         stored = self.index[kind]
@@ -135,90 +194,122 @@ class Recording:
 
     def spans(self, t0: int, t1: int) -> Rows:
         """Every span that touches this window, and some beside it."""
-        parts = [self.rows(self.index[Kind.SPANS][number]) for number in self._covering(t0, t1)]
-        return np.concatenate([NO_ROWS, *(rows[rows[:, ev.STATUS] < ev.OPEN] for rows in parts[:-1]), *parts[-1:]])
+        parts = [self._span_block(number) for number in self._covering(t0, t1)]
+        return _joined([*(part.ended for part in parts), *(part.in_flight for part in parts[-1:])])
 
     def spans_before(self, t: int, wanted: int) -> Rows:
         """About this many of the latest spans as they stood at `t`, however long ago they ended."""
-        stored, covering = self.index[Kind.SPANS], self._covering(t, t)
-        if not stored:
-            return NO_ROWS
-        parts = [self.spans(t, t)]
-        found = np.count_nonzero((parts[0][:, ev.STATUS] < ev.OPEN) & (parts[0][:, ev.END] <= t))
-        for number in reversed(range(covering.start)):
+        stored, parts = self.index[Kind.SPANS], [self.spans(t, t)]
+        found = int(np.count_nonzero((parts[0][:, ev.STATUS] < ev.OPEN) & (parts[0][:, ev.END] <= t)))
+        for number in reversed(range(self._covering(t, t).start)):
             if found >= wanted:
                 break
             if stored[number].first < stored[number].last:  # else it holds open spans alone
-                rows = self.rows(stored[number])
-                parts.append(rows[rows[:, ev.STATUS] < ev.OPEN])
+                parts.append(self._span_block(number).ended)
                 found += len(parts[-1]) + 1
-        rows = np.concatenate(parts)
-        rows = rows[rows[:, ev.BEGIN] <= t]
-        unfinished = (rows[:, ev.END] > t) & (rows[:, ev.STATUS] < ev.OPEN)
-        rows[unfinished, ev.STATUS], rows[unfinished, ev.END] = ev.OPEN, 0
-        return rows
+        return timeline.as_of(_joined(parts), t)
+
+    def spans_after(self, t: int) -> Iterator[Rows]:
+        """The spans from that time on, a block or so at a time."""
+        stored = self.index[Kind.SPANS]
+        for number in range(self._covering(t, t).start, len(stored)):
+            if stored[number].first < stored[number].last or number == len(stored) - 1:
+                yield _joined(list(self._span_block(number)))
 
     def has_detail(self, t0: int, t1: int) -> bool:
         trimmed = self.roster.trimmed
         return trimmed is None or t0 >= trimmed.t or any(a <= t0 and t1 <= b for a, b in trimmed.kept)
 
-    def mix(self, edges: Ints) -> Mix:
-        covering = self._covering(int(edges[0]), int(edges[-1]))
+    def is_exact(self, t0: int, t1: int) -> bool:
+        """Whether this window is drawn from its spans, not from summaries."""
+        covering = self._covering(t0, t1)
         few = self._row_counts[covering.stop] - self._row_counts[covering.start] <= MOST_DETAIL_ROWS
-        if (few or len(covering) <= 3) and len(covering) <= MOST_DETAIL_BLOCKS and self.has_detail(edges[0], edges[-1]):
+        return (few or len(covering) <= 3) and len(covering) <= MOST_DETAIL_BLOCKS and self.has_detail(t0, t1)
+
+    def mix(self, edges: Ints) -> Mix:
+        if self.is_exact(int(edges[0]), int(edges[-1])):
             return self._exact_mix(edges)
         return np.diff(self.spent(edges), axis=1).clip(0)
 
     def _exact_mix(self, edges: Ints) -> Mix:
-        t0, t1 = int(edges[0]), int(edges[-1])
-        rows = self.spans(t0, t1)
-        return timeline.mix(rows[timeline.ends(rows, self.end) >= t0], self.roster, edges, self.end)
+        return timeline.mix(self.spans(int(edges[0]), int(edges[-1])), self.roster, edges, self.end)
 
     def spent(self, times: Ints) -> Mix:
         """Time by lane, point and state, from the start of the run to each of these ascending times."""
         summaries = self.index[Kind.SUMMARY]
-        spent = np.zeros((len(self.roster.layout.lanes), len(times), len(State)))
-        chapter = np.array([bisect_left(summaries, t, key=_written) for t in times.tolist()])
-        for number in np.unique(chapter).tolist():
-            here = chapter == number
-            block = summaries[min(number, len(summaries) - 1)] if summaries else None
-            summary: Summary | None = self._summary(block) if block else None
-            if block and summary:
-                shares = (times[here] - block.first) / max(block.last - block.first, 1)
-                spent[:, here] = summary.spent(shares, self.roster)
-            if number == len(summaries):
-                since = block.last if block else self.begin
-                spent[:, here] += self._exact_mix(np.append(since, np.maximum(times[here], since))).cumsum(axis=1)
+        spent = np.zeros((len(times), len(self.roster.layout.lanes), len(State))).transpose(1, 0, 2)
+        chapters = [bisect_left(summaries, t, key=_written) for t in times.tolist()]
+        for number in dict.fromkeys(chapters):
+            here = slice(bisect_left(chapters, number), bisect_right(chapters, number))
+            if number < len(summaries):
+                spent[:, here] = self._spent_in(number, times[here])
+                continue
+            since = summaries[-1].last if summaries else self.begin
+            spent[:, here] = self._exact_mix(np.append(since, np.maximum(times[here], since))).cumsum(axis=1)
+            spent[:, here] += self._spent_in(number - 1, np.array([since]))
         return spent
 
-    def _since_totals(self, t: int) -> tuple[Totals, Rows, Rows]:
+    def _spent_in(self, number: int, times: Ints) -> Mix:
+        summaries = self.index[Kind.SUMMARY]
+        summary: Summary | None = None
+        while number >= 0 and not (summary := self._summary(summaries[number])):
+            number -= 1
+        if summary is None:
+            return np.zeros((len(self.roster.layout.lanes), len(times), len(State)))
+        block = summaries[number]
+        spent = summary.spent((times - block.first) / max(block.last - block.first, 1), self.roster)
+        if times[0] < block.first and number:  # trimming left out the summaries in between
+            earlier = summaries[number - 1].last
+            before = self._spent_in(number - 1, np.array([max(earlier, summaries[number - 1].first)]))
+            shares = ((times - earlier) / max(block.first - earlier, 1)).clip(0, 1)
+            spent = before + (spent - before) * shares[:, None]
+        return spent
+
+    def _stored_totals(self, t: int) -> tuple[Totals, int]:
+        """The latest totals from before `t`, and when they were written."""
         stored = self.index[Kind.TOTALS]
-        totals, since = Totals(), 0
         for number in reversed(range(bisect_right(stored, t, key=_written))):
             if found := self._load(stored[number], lambda content: blocks.decode(totals_decoder, content), None):
-                totals, since = found, stored[number].last
-                break
-        if since >= self.end:
-            return totals, NO_ROWS, NO_ROWS
-        rows = self.spans(since + 1, t)
-        counted = (rows[:, ev.STATUS] < ev.OPEN) & (rows[:, ev.END] <= t)
-        return totals, rows[counted], np.concatenate([rows[~counted], self._done_in_block_at(since)])
+                return found, stored[number].last
+        return Totals(), 0
 
-    def _done_in_block_at(self, t: int) -> Rows:
+    def _spans_since(self, since: int, t: int) -> Rows:
+        """Those that were written after `since`, up to those that cover `t`."""
         stored = self.index[Kind.SPANS]
-        number = bisect_right(stored, t, key=_written) - 1
-        rows: Rows = self.rows(stored[number]) if number >= 0 else NO_ROWS
-        return rows[rows[:, ev.STATUS] < ev.OPEN]
+        return self.spans(since + 1, max(t, since + 1)) if stored and stored[-1].last > since else NO_ROWS
 
     def totals(self, t: int) -> Totals:
-        totals, rows, context = self._since_totals(t)
-        totals.add(rows, context, self.roster, t)
+        totals, since = self._stored_totals(t)
+        rows = timeline.as_of(self._spans_since(since, t), t)
+        number = bisect_right(self.index[Kind.SPANS], since, key=_written) - 1
+        earlier = self._span_block(number).ended if number >= 0 and len(rows) else NO_ROWS
+        totals.add(rows, _joined([timeline.pick(rows, rows[:, ev.STATUS] >= ev.OPEN), earlier]), self.roster, t)
         return totals
 
+    def step_totals(self, t: int) -> dict[int, TrackTotals]:
+        """Like `totals(t).tracks`, but quicker, for only the steps are up to date."""
+        totals, since = self._stored_totals(t)
+        rows = self._spans_since(since, t)
+        totals.add_steps(timeline.pick(rows, timeline.is_step(rows) & (rows[:, ev.END] <= t)))
+        return totals.tracks
+
+    def step_ends(self, t0: int, t1: int) -> list[tuple[int, int]]:
+        """Times and numbers of the leading replica's steps: all in this window, or a few if it is large."""
+        if not self.is_exact(t0, t1):
+            return [(b.last, b.value) for b in self.index[Kind.TOTALS] if t0 <= b.last <= t1 and b.value]
+        tracks = self.step_totals(t1)
+        leader = max(tracks, key=lambda track: tracks[track].steps, default=0)
+        ended = _step_ends(self.spans(t0, t1), leader)
+        ended = ended[(ended >= t0) & (ended <= t1)].tolist()
+        return list(zip(ended, count(tracks[leader].steps - len(ended) + 1))) if leader in tracks else []
+
     def slowest_steps(self, edges: Ints) -> Ints:
+        """The longest time from step to step that ended in each cell, for edges that span the run."""
+        if self.is_exact(self.begin, self.end):
+            return peaks(*step_times(self.spans(self.begin, self.end), Totals()), edges)
         summaries = self.index[Kind.SUMMARY]
-        totals, rows, _ = self._since_totals(self.end)
-        times, values = ([part] for part in step_times(rows, totals))
+        totals, since = self._stored_totals(self.end)
+        times, values = ([part] for part in step_times(self._spans_since(since, self.end), totals))
         if len(summaries) > len(edges):
             times.append(np.array([(block.first + block.last) // 2 for block in summaries]))
             values.append(np.array([block.value for block in summaries]))
@@ -232,18 +323,25 @@ class Recording:
         return peaks(np.concatenate(times), np.concatenate(values), edges)
 
     def time_of_step(self, step: int) -> int | None:
-        """When the first replica finished this step, counting from 1."""
+        """When the first replica finished this step, counting from 1. Where detail is gone, a time soon after."""
         stored = self.index[Kind.TOTALS]
         number = bisect_left(stored, step, key=attrgetter("value"))
         until = stored[number].last if number < len(stored) else self.end
-        totals, rows, _ = self._since_totals(until - 1)
-        if not len(rows) and number < len(stored):
+        totals, since = self._stored_totals(stored[number - 1].last if number else 0)
+        if number < len(stored) and not self.has_detail(since, until):
             return until
-        rows = self.spans(stored[number - 1].last + 1 if number else 0, until)
-        steps = rows[(rows[:, ev.GROUP] == 0) & (rows[:, ev.TURN] & ev.STEP != 0) & (rows[:, ev.STATUS] == ev.DONE)]
+        rows = self._spans_since(since, until)
+        steps = timeline.pick(rows, timeline.is_step(rows))
         found = []
         for track in np.unique(steps[:, ev.TRACK]).tolist():
-            ended = np.sort(steps[steps[:, ev.TRACK] == track, ev.END])
-            wanted = step - 1 - (totals.tracks[track].steps if track in totals.tracks else 0)
-            found += ended[max(wanted, 0) : wanted + 1].tolist()
+            wanted = step - 1 - totals.tracks.get(track, TrackTotals()).steps
+            found += _step_ends(steps, track)[max(wanted, 0) : max(wanted + 1, 0)].tolist()
         return min(found, default=None)
+
+
+def _joined(parts: list[Rows]) -> Rows:
+    return np.concatenate([NO_ROWS.T, *(part.T for part in parts)], axis=1).T
+
+
+def _step_ends(rows: Rows, track: int) -> Ints:
+    return np.sort(rows[timeline.is_step(rows) & (rows[:, ev.TRACK] == track), ev.END])

@@ -18,6 +18,8 @@ from tracetui.timeline import Ints, Mix, State
 BINS = 32
 _BUCKETS_PER_OCTAVE = 8
 _FULL = 255
+_RECENT_STEPS = 16
+_CALLS = ("call", "session", "run")
 Bucket = Annotated[int, Meta(ge=0, le=64 * _BUCKETS_PER_OCTAVE)]
 
 
@@ -26,6 +28,14 @@ class TrackTotals(Struct, array_like=True):
     inferred_steps: ev.Count = 0
     collectives: ev.Count = 0
     last_step: ev.Time = 0
+    period: ev.Count = 0
+    """From step to step, lately."""
+
+
+class CallTotals(Struct, array_like=True):
+    tracks: dict[ev.Id, ev.Count] = {}
+    """A replica's track counts its steps; a process's own track, calls that ran no replica."""
+    inferred: ev.Count = 0
 
 
 class SiteTotals(Struct, array_like=True):
@@ -50,29 +60,58 @@ class SiteTotals(Struct, array_like=True):
 class Totals(Struct):
     tracks: dict[ev.Id, TrackTotals] = {}
     sites: dict[ev.Id, SiteTotals] = {}
+    calls: dict[ev.Id, CallTotals] = {}
 
     def add(self, rows: Rows, context: Rows, roster: Roster, now: int) -> None:
         """Count `rows`. `context` holds other members' parts in the same collectives."""
-        done = rows[rows[:, ev.STATUS] == ev.DONE]
-        work = done[done[:, ev.GROUP] == 0]
-        steps = work[work[:, ev.TURN] & ev.STEP != 0]
-        for track, mine in _groups(steps[:, ev.TRACK]):
-            totals = self.tracks.setdefault(track, TrackTotals())
-            totals.steps += len(mine)
-            totals.inferred_steps += int(np.count_nonzero(steps[mine, ev.TURN] & ev.INFERRED))
-            totals.last_step = int(steps[mine, ev.END].max())
+        self.add_steps(rows)
+        done = rows[:, ev.STATUS] == ev.DONE
+        work = timeline.pick(rows, done & (rows[:, ev.GROUP] == 0))
         self._add_copies(work, roster)
+        self._add_calls(work, roster)
+        self._add_collectives(timeline.pick(rows, done & (rows[:, ev.GROUP] != 0)), context, roster, now)
 
-        own = done[done[:, ev.GROUP] != 0]
-        for track, mine in _groups(own[:, ev.TRACK]):
-            self.tracks.setdefault(track, TrackTotals()).collectives += len(mine)
+    def add_steps(self, rows: Rows) -> None:
+        steps = _steps_by_track(rows)
+        tracks, firsts, counts = np.unique(steps[:, ev.TRACK], return_index=True, return_counts=True)
+        if not len(tracks):
+            return
+        inferred = np.add.reduceat(steps[:, ev.TURN] & ev.INFERRED != 0, firsts, dtype=np.int64)
+        lasts, recent = firsts + counts - 1, np.minimum(counts - 1, _RECENT_STEPS)
+        periods = (steps[lasts, ev.END] - steps[lasts - recent, ev.END]) // np.maximum(recent, 1)
+        columns = (tracks, counts, inferred, steps[lasts, ev.END], periods)
+        for track, count, guessed, ended, period in zip(*(column.tolist() for column in columns)):
+            totals = self.tracks.setdefault(track, TrackTotals())
+            totals.period = period or (max(ended - totals.last_step, 0) if totals.steps else 0)
+            totals.steps += count
+            totals.inferred_steps += guessed
+            totals.last_step = ended
+
+    def _add_collectives(self, own: Rows, context: Rows, roster: Roster, now: int) -> None:
+        for track, count in _counted(own[:, ev.TRACK]):
+            self.tracks.setdefault(track, TrackTotals()).collectives += count
         ops = timeline.collectives(np.concatenate([own, context]), roster, now)
-        for site, mine in _groups(own[:, ev.SITE]):
+        for site, theirs in _groups(ops.rows[:, ev.SITE]):
+            mine = theirs[theirs < len(own)]
+            if not len(mine):
+                continue
             begin, ready, end = own[mine, ev.BEGIN], ops.ready[mine], ops.end[mine]
-            totals_here = self._count(site, end - begin, int(np.clip(ready - begin, 0, None).sum()))
-            alone = np.bincount(ops.meeting)[ops.meeting[mine]] == 1
-            totals_here.meetings += len(np.unique(ops.meeting[mine][ops.last[mine] | alone]))
-            _tally(totals_here.last, own[mine, ev.TRACK][ops.last[mine]])
+            totals = self._count(site, end - begin, int(np.clip(ready - begin, 0, None).sum()))
+            # A collective counts once its last member from this site is done, so that no chapter counts it again.
+            others = theirs[theirs >= len(own)]
+            unfinished = ops.meeting[others[ops.rows[others, ev.STATUS] >= ev.OPEN]]
+            ending = np.bincount(ops.meeting[mine], minlength=len(ops.meeting))
+            ending[unfinished] = 0
+            totals.meetings += int(np.count_nonzero(ending))
+            _tally(totals.last, own[mine, ev.TRACK][ops.last[mine]])
+
+    def _add_calls(self, work: Rows, roster: Roster) -> None:
+        for site, mine in _groups(work[:, ev.SITE]):
+            steps = mine[work[mine, ev.TURN] & ev.STEP != 0]
+            if len(steps) or (roster.site(site).kind in _CALLS and not roster.site(site).devices):
+                totals = self.calls.setdefault(site, CallTotals())
+                _tally(totals.tracks, work[steps if len(steps) else mine, ev.TRACK])
+                totals.inferred += int(np.count_nonzero(work[steps, ev.TURN] & ev.INFERRED))
 
     def _add_copies(self, work: Rows, roster: Roster) -> None:
         for site_id, mine in _groups(work[:, ev.SITE]):
@@ -98,15 +137,24 @@ def _groups(keys: Ints) -> Iterator[tuple[int, Ints]]:
     return zip(unique.tolist(), np.split(order, firsts[1:]))
 
 
+def _counted(keys: Ints) -> Iterator[tuple[int, int]]:
+    unique, counts = np.unique(keys, return_counts=True)
+    return zip(unique.tolist(), counts.tolist())
+
+
 def _tally(counts: dict[int, int], keys: Ints) -> None:
-    for key, count in zip(*(column.tolist() for column in np.unique(keys, return_counts=True))):
+    for key, count in _counted(keys):
         counts[key] = counts.get(key, 0) + count
+
+
+def _steps_by_track(rows: Rows) -> Rows:
+    steps = timeline.pick(rows, timeline.is_step(rows))
+    return steps[np.lexsort((steps[:, ev.END], steps[:, ev.TRACK]))]
 
 
 def step_times(rows: Rows, before: Totals) -> tuple[Ints, Ints]:
     """When each step ended, and how long after the same replica's previous one."""
-    steps = rows[(rows[:, ev.GROUP] == 0) & (rows[:, ev.TURN] & ev.STEP != 0) & (rows[:, ev.STATUS] == ev.DONE)]
-    steps = steps[np.lexsort((steps[:, ev.END], steps[:, ev.TRACK]))]
+    steps = _steps_by_track(rows)
     previous = np.roll(steps[:, ev.END], 1)
     for first in np.flatnonzero(np.diff(steps[:, ev.TRACK], prepend=-1)):
         earlier = before.tracks.get(int(steps[first, ev.TRACK]))
@@ -129,14 +177,15 @@ class Summary(Struct):
     during: bytes
     """The same, within it."""
     bins: bytes
-    """uint8 by lane, bin and state: 255ths of a bin."""
+    """uint8 by bin, lane and state: 255ths of a bin."""
     slowest_steps: Annotated[list[ev.Count], Meta(min_length=BINS, max_length=BINS)]
 
     @classmethod
     def of(cls, roster: Roster, before: Mix, mix: Mix, edges: Ints, slowest_steps: Ints) -> Summary:
         shares = np.ceil(mix / np.maximum(np.diff(edges), 1)[:, None] * _FULL).clip(0, _FULL).astype(np.uint8)
         lanes = [(lane.worker, lane.device) for lane in roster.layout.lanes]
-        return cls(lanes, before.tobytes(), mix.sum(axis=1).tobytes(), shares.tobytes(), slowest_steps.tolist())
+        bins = shares.transpose(1, 0, 2).tobytes()
+        return cls(lanes, before.tobytes(), mix.sum(axis=1).tobytes(), bins, slowest_steps.tolist())
 
     def __post_init__(self) -> None:
         cells = len(self.lanes) * len(State)
@@ -145,14 +194,13 @@ class Summary(Struct):
 
     def spent(self, shares: Mix, roster: Roster) -> Mix:
         """Time by lane, point and state, from the start of the run to these shares of the stretch."""
-        before, during = (np.frombuffer(part).reshape(-1, 1, len(State)) for part in (self.before, self.during))
-        if (shares >= 1).all():
-            spent = np.repeat(before + during, len(shares), axis=1)
-        else:
-            bins = np.frombuffer(self.bins, np.uint8).reshape(-1, BINS, len(State)).astype(np.float32)
-            weights = np.clip(shares[:, None] * BINS - np.arange(BINS), 0, 1).astype(np.float32)
-            spent = before + during * (weights @ bins) / np.maximum(bins.sum(axis=1, keepdims=True), 1)
-        return np.nan_to_num(self._on_current_lanes(spent, roster), posinf=0, neginf=0)
+        bins = np.frombuffer(self.bins, np.uint8).reshape(BINS, len(self.lanes) * len(State)).astype(np.float32)
+        weights = (np.append(shares, 1)[:, None] * BINS - np.arange(BINS)).clip(0, 1).astype(np.float32)
+        sums = np.einsum("pb,bc->pc", weights, bins)  # not `@`, which wakes BLAS's spinning threads
+        spent = np.frombuffer(self.before) + np.frombuffer(self.during) * (sums[:-1] / np.maximum(sums[-1], 1))
+        spent[~np.isfinite(spent)] = 0
+        by_point = spent.reshape(len(shares), len(self.lanes), len(State))
+        return self._on_current_lanes(by_point.transpose(1, 0, 2), roster)
 
     def _on_current_lanes(self, spent: Mix, roster: Roster) -> Mix:
         lanes = roster.layout.lanes

@@ -1,0 +1,42 @@
+"""The terminal UI. It only reads a recording, so it can come and go without touching the job."""
+
+from __future__ import annotations
+
+import os
+import signal
+import threading
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from tracetui.control import Control
+    from tracetui.recording.reader import Recording
+
+_HUNG_UP = 128 + 1
+_TIME_TO_CLOSE = 2
+
+
+def watch(recording: Recording, job: Control | None = None) -> None:
+    """Run the UI until the user leaves it. With no job, it is a replay."""
+    from tracetui.ui.app import Viewer
+    from tracetui.ui.session import Session
+
+    app = Viewer(Session(recording, job))
+    # Closing writes to the terminal, which may block for ever once that is gone.
+    last_resort = threading.Timer(_TIME_TO_CLOSE, os._exit, [_HUNG_UP])
+    last_resort.daemon = True
+
+    def hang_up(*_: object) -> None:
+        if not last_resort.is_alive():
+            last_resort.start()
+            app.hung_up = True
+
+    previous = signal.signal(signal.SIGHUP, hang_up) if hasattr(signal, "SIGHUP") else None
+    try:
+        app.run()
+    finally:
+        if previous is not None:
+            signal.signal(signal.SIGHUP, previous)
+    if app.hung_up:
+        raise SystemExit(_HUNG_UP)
+    if app.failure:
+        raise app.failure

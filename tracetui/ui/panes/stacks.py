@@ -1,0 +1,69 @@
+"""The latest dump of stacks from before the moment. Choosing another dump moves the moment."""
+
+from __future__ import annotations
+
+from rich.text import Text
+
+from tracetui import wording
+from tracetui.ui.panes.pane import Pane, Sheet
+from tracetui.views.dumps import dump_lines
+from tracetui.views.text import MUTED, clock, dotted, plain
+
+_PATIENCE = 15
+"""Seconds to wait for stacks that were asked for."""
+
+
+class StacksPane(Pane):
+    title = "Stacks"
+    hints = ((", .", "other dumps"), ("x", "all frames"))
+    unfolded = False
+    _asked: tuple[int, float] | None = None
+    _built: tuple[object, list[Text]] = (None, [])
+
+    def take(self, native: bool = False) -> None:
+        session = self.session
+        if session.job and session.controls_job:
+            session.job.take_stacks(native)
+            session.follow()
+            self._asked = len(session.recording.dumps()), session.clock()
+
+    def toggle_folding(self) -> None:
+        self.unfolded = not self.unfolded
+
+    def _times(self) -> tuple[list[int], int]:
+        """When each dump was taken, and how many of them by now."""
+        times = [dump[-1].first for dump in self.session.recording.dumps()]
+        return times, sum(t <= self.session.playhead.t for t in times)
+
+    def turn(self, direction: int) -> None:
+        times, taken = self._times()
+        if times:
+            self.session.playhead.seek(times[min(max(taken - 1 + direction, 0), len(times) - 1)])
+
+    def sheet(self, width: int, height: int) -> Sheet:
+        session, moment, (times, taken) = self.session, self.session.moment, self._times()
+        waiting = Text()
+        if self._asked and self._asked[0] == len(times):
+            late = session.clock() - self._asked[1] > _PATIENCE
+            waiting = plain("The stacks that you asked for have not come." if late else "Taking stacks…", "yellow")
+        if not taken:
+            why = "No stacks have been taken. That happens by itself when the job stalls."
+            if times:
+                why = (
+                    f"The first stacks were taken at {clock(times[0] - session.recording.begin)}: press . to go there."
+                )
+            return Sheet.empty(
+                why + " Press s to take them now." * session.controls_job, width, [waiting] * bool(waiting)
+            )
+        dump = session.recording.dumps()[taken - 1]
+        key = dump, width, self.unfolded, moment.verdict
+        if key != self._built[0]:
+            self._built = key, dump_lines(moment, dump, width, self.unfolded)
+        age = moment.t - times[taken - 1]
+        facts = [
+            f"taken at {clock(times[taken - 1] - session.recording.begin)}",
+            f"{wording.duration(age)} earlier" if age else "",
+            wording.listed(stacks.method for stacks in session.recording.stacks(dump) if stacks.method),
+        ]
+        head = dotted(plain(f"Dump {taken} of {len(times)}", "bold"), *(plain(fact, MUTED) for fact in facts), waiting)
+        return Sheet.of(self._built[1], [head, Text()])

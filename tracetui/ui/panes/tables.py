@@ -1,0 +1,139 @@
+"""The panes that are tables: collectives, replicas and GPUs."""
+
+from __future__ import annotations
+
+from rich.text import Text
+
+from tracetui import events as ev
+from tracetui.roster import natural
+from tracetui.ui.panes.pane import Pane, Sheet
+from tracetui.ui.session import Session
+from tracetui.views import health, meeting, source, tables
+from tracetui.views.moment import Moment, user_frames
+from tracetui.views.table import Setting, Table
+from tracetui.views.text import MUTED, plain, wrapped
+
+
+class TablePane(Pane):
+    hints: tuple[tuple[str, str], ...] = (("/", "filter"), ("o", "sort"))
+    filter_prompt = "Filter"
+    nothing = ""
+    """What to say while there are no rows."""
+
+    def __init__(self, session: Session) -> None:
+        super().__init__(session)
+        self.cursor = 0
+        self._sort: int | None = None
+        self._reversed = False
+        self._order: list[int] = []
+        self._built: tuple[Moment, Table] | None = None
+        self._set: tuple[Table, int, Setting] | None = None
+
+    def table(self, moment: Moment) -> Table:
+        raise NotImplementedError
+
+    def foot(self, row: int, width: int) -> list[Text]:
+        """What to say below the table, with the cursor on this row."""
+        return []
+
+    @property
+    def chosen(self) -> int | None:
+        return self._order[self.cursor or 0] if self._order else None
+
+    def sort_by_next(self) -> None:
+        shown = list(self._set[2].widths) if self._set else []
+        self._sort, self._reversed = next((n for n in shown if self._sort is None or n > self._sort), None), False
+
+    def reverse(self) -> None:
+        self._reversed = not self._reversed
+
+    def click_head(self, x: int) -> None:
+        column = self._set[2].column_at(x) if self._set else None
+        self._sort, self._reversed = column, column == self._sort and not self._reversed
+
+    def _arrange(self, table: Table) -> None:
+        wanted, rows = self.filter.casefold(), table.rows
+        order = [n for n, row in enumerate(rows) if not wanted or any(wanted in c.text.casefold() for c in row)]
+        if (column := self._sort) is not None and column < len(table.columns):
+            if table.columns[column].numeric:
+                order.sort(key=lambda n: (rows[n][column].value is None, -(rows[n][column].value or 0)))
+            else:
+                order.sort(key=lambda n: natural(rows[n][column].text))
+        self._order = order[::-1] if self._reversed else order
+        self.cursor = max(min(self.cursor or 0, len(order) - 1), 0)
+
+    def sheet(self, width: int, height: int) -> Sheet:
+        moment = self.session.moment
+        if self._built is None or self._built[0] is not moment:
+            self._built = moment, self.table(moment)
+        table = self._built[1]
+        self._arrange(table)
+        if self.chosen is None:
+            why = f"No row holds “{self.filter}”. Esc clears the filter." if table.rows else self.nothing
+            return Sheet.empty(why, width)
+        if self._set is None or self._set[0] is not table or self._set[1] != width:
+            self._set = table, width, Setting(table, width)
+        setting, order = self._set[2], self._order
+        filtered = f"{len(order):,} of {len(table.rows):,} rows hold “{self.filter}”"
+        head = [*[plain(filtered, "yellow")] * bool(self.filter), setting.heading(self._sort)]
+        rest = setting.left_out(table.rows[self.chosen])
+        foot = [*(wrapped(rest, width) if rest else ()), *self.foot(self.chosen, width)]
+        foot = [plain("╌" * width, MUTED), *foot] if foot else []
+        return Sheet(len(order), lambda number: setting.line(table.rows[order[number]]), head, foot)
+
+
+def _remarks(remarks: list[str], width: int) -> list[Text]:
+    return [line for remark in remarks for line in wrapped(plain(remark, MUTED), width)]
+
+
+class CollectivesPane(TablePane):
+    title = "Collectives"
+    hints = (*TablePane.hints, ("⏎", "show one"))
+    nothing = "No collective has finished yet. Replicas that never communicate have none."
+    _sites: list[ev.Site] = []
+
+    def table(self, moment: Moment) -> Table:
+        table, self._sites = tables.collectives(moment)
+        return table
+
+    def foot(self, row: int, width: int) -> list[Text]:
+        cited = map(source.cited, user_frames(self._sites[row])[:1])
+        return [*cited, *_remarks(health.timing_remarks(self.session.moment), width)]
+
+    def select_latest(self) -> bool:
+        if self.chosen is None:
+            return False
+        session = self.session
+        return session.select(
+            meeting.preceding(session.recording, session.playhead.t, site=self._sites[self.chosen].id)
+        )
+
+
+class ReplicasPane(TablePane):
+    title = "Replicas"
+    nothing = "No process has reported yet."
+
+    def table(self, moment: Moment) -> Table:
+        return tables.replicas(moment)
+
+    def foot(self, row: int, width: int) -> list[Text]:
+        return _remarks(tables.replica_remarks(self.session.moment), width)
+
+
+class FunctionsPane(TablePane):
+    title = "Functions"
+    nothing = "No function has returned yet. Once one has, this says which replicas ran it."
+
+    def table(self, moment: Moment) -> Table:
+        return tables.functions(moment)
+
+    def foot(self, row: int, width: int) -> list[Text]:
+        return _remarks(tables.replica_remarks(self.session.moment), width)
+
+
+class GpusPane(TablePane):
+    title = "GPUs"
+    nothing = "No GPU has been sampled: the job's hosts have none, or no NVIDIA driver."
+
+    def table(self, moment: Moment) -> Table:
+        return tables.gpus(moment)

@@ -1,0 +1,48 @@
+"""The findings that stand; or, while there are none, how the job is doing."""
+
+from __future__ import annotations
+
+from rich.text import Text
+
+from tracetui import events as ev
+from tracetui.ui.panes.output import latest_lines, styled
+from tracetui.ui.panes.pane import Pane, Sheet
+from tracetui.views.finding import finding_lines
+from tracetui.views.text import MUTED, clock, plain, wrapped
+
+_MOST_FINDINGS = 30
+
+
+class VerdictPane(Pane):
+    title = "Verdict"
+    hints = (("c", "copy"), ("n", "next finding"))
+    _findings: tuple[object, list[Text]] = (None, [])
+
+    def sheet(self, width: int, height: int) -> Sheet:
+        session, moment = self.session, self.session.moment
+        lines = [Text()] * (height > 16 or not moment.verdict)
+        warnings = [
+            line for text in session.warnings().values() for line in wrapped(plain(text), width, plain("! ", "yellow"))
+        ]
+        if moment.verdict:
+            return Sheet.of([*lines, *self._finding_lines(width), *warnings])
+        health = session.health()
+        lines += wrapped(plain(health.sentence, "bold"), width, plain("● ", health.colour))
+        ahead = [f for f in moment.roster.findings() if f.raised > moment.t and f.severity != "note"]
+        if ahead and not moment.is_latest:
+            first = min(ahead, key=lambda finding: finding.raised)
+            at = clock(first.raised - session.recording.begin)
+            lines.append(plain(f"  A {first.severity} is found at {at}: press n to go there.", "yellow"))
+        lines += [*warnings, Text(), *self._finding_lines(width)]
+        if output := latest_lines(session.moment, height - len(lines) - 1):
+            lines += [plain("Latest output", f"bold {MUTED}"), *(styled(line.text) for line in output)]
+        return Sheet.of(lines)
+
+    def _finding_lines(self, width: int) -> list[Text]:
+        moment = self.session.moment
+        findings = sorted(moment.findings, key=lambda f: (not ev.stands(f), 0 if ev.stands(f) else -f.raised))
+        key = width, moment.layout, [id(finding) for finding in findings], sum(map(len, moment.roster.sources.values()))
+        if key != self._findings[0]:
+            lines = [line for f in findings[:_MOST_FINDINGS] for line in (*finding_lines(moment, f, width), Text())]
+            self._findings = key, lines
+        return self._findings[1]

@@ -1,0 +1,119 @@
+"""Which moment is shown, and which stretch of the timeline around it."""
+
+from __future__ import annotations
+
+import re
+from enum import Enum
+
+import numpy as np
+
+from tracetui.errors import UserError
+from tracetui.events import SECOND
+from tracetui.recording.reader import Recording
+from tracetui.timeline import Ints
+from tracetui.views.text import clock
+
+SPEEDS = (0.0001, 0.001, 0.01, 0.1, 0.25, 0.5, 1, 2, 4, 10, 60, 600)
+NARROWEST = 40
+"""Microseconds."""
+_UNITS = {"us": 1, "µs": 1, "ms": 1000, "s": SECOND, "m": 60 * SECOND, "min": 60 * SECOND, "h": 3600 * SECOND}
+_NUMBER = r"\d{1,12}(?:\.\d*)?"
+
+
+class Mode(Enum):
+    FOLLOWING = "following"
+    PAUSED = "paused"
+    PLAYING = "playing"
+
+
+class Playhead:
+    def __init__(self, recording: Recording) -> None:
+        self._recording = recording
+        self.t = recording.end
+        self.mode = Mode.PAUSED
+        self.speed: float = 1
+        self.zoomed = False
+        """The user chose the span, so it is no longer fitted to the job."""
+        self._span: int | None = None
+        """None for the whole run, however it grows."""
+        self._t0 = recording.begin
+
+    @property
+    def length(self) -> int:
+        return max(self._recording.end - self._recording.begin, NARROWEST)
+
+    @property
+    def span(self) -> int:
+        return self._span or self.length
+
+    @property
+    def t0(self) -> int:
+        return max(min(self._t0, self._recording.end - self.span), self._recording.begin)
+
+    def edges(self, cells: int) -> Ints:
+        """Cells keep to a fixed grid, so that they do not shimmer as the window moves."""
+        each, begin = -(-self.span // max(cells - 1, 1)), self._recording.begin
+        return begin + ((self.t0 - begin) // each + np.arange(cells + 1)) * each
+
+    def _move(self, t: int) -> None:
+        self.t = min(max(t, self._recording.begin), self._recording.end)
+
+    def seek(self, t: int) -> None:
+        self.mode = Mode.PAUSED
+        self._move(t)
+        if not self.t0 <= self.t <= self.t0 + self.span:
+            self._t0 = self.t - self.span // 2
+
+    def pan(self, windows: float) -> None:
+        distance = round(self.span * windows)
+        self._t0 = self.t0 + distance
+        self.seek(self.t + distance)
+
+    def zoom(self, factor: float, about: int | None = None) -> None:
+        about = self.t if about is None or self.mode is Mode.FOLLOWING else about
+        share, span = (about - self.t0) / self.span, max(round(self.span * factor), NARROWEST)
+        self.zoomed = True
+        self.frame(about - round(share * span), span if span < self.length else None)
+        self._move(min(max(self.t, self.t0), self.t0 + self.span))
+
+    def frame(self, t0: int, span: int | None) -> None:
+        self._t0, self._span = t0, span and max(span, NARROWEST)
+
+    def whole_run(self) -> None:
+        self.zoomed, self._span = True, None
+
+    def follow(self) -> None:
+        self.mode = Mode.FOLLOWING
+        self.advance(0)
+
+    def play(self) -> None:
+        if self.t >= self._recording.end:
+            self.seek(self._recording.begin)
+        self.mode = Mode.PLAYING
+
+    def change_speed(self, notches: int) -> None:
+        self.speed = SPEEDS[min(max(SPEEDS.index(self.speed) + notches, 0), len(SPEEDS) - 1)]
+
+    def advance(self, seconds: float) -> None:
+        if self.mode is not Mode.PAUSED:
+            played = self.t + max(round(seconds * self.speed * SECOND), 1)
+            self._move(played if self.mode is Mode.PLAYING else self._recording.end)
+            self._t0 = max(self.t0, self.t - self.span)
+
+    def time_of(self, wanted: str) -> int:
+        """The time that the user means by `412` (a step), `1:05`, `90s` or `50%`."""
+        wanted, recording = wanted.strip().lower(), self._recording
+        if match := re.fullmatch(r"(?:step|#)? *(\d[\d,]{0,15})", wanted):
+            found = recording.time_of_step(int(match[1].replace(",", "")))
+            if found is None:
+                raise UserError(f"No replica has finished step {match[1]}.")
+            return found
+        if match := re.fullmatch(rf"(?:(\d{{1,6}}):)?(\d{{1,6}}):({_NUMBER})", wanted):
+            offset = (int(match[1] or 0) * 3600 + int(match[2]) * 60 + float(match[3])) * SECOND
+        elif match := re.fullmatch(rf"({_NUMBER}) *(%|{'|'.join(_UNITS)})?", wanted):
+            offset = float(match[1]) * (self.length / 100 if match[2] == "%" else _UNITS[match[2] or "s"])
+        else:
+            raise UserError("Give a step such as 412, or a time such as 1:05, 90s or 50%.")
+        if round(offset) > self.length:
+            raise UserError(f"The recording ends at {clock(self.length)}.")
+        return recording.begin + round(offset)

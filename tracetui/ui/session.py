@@ -1,0 +1,181 @@
+"""Everything that the UI knows and the user has chosen, with no widget in it."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Callable
+from typing import TYPE_CHECKING
+
+from tracetui import events as ev
+from tracetui.recording.reader import Recording
+from tracetui.ui.playhead import Mode, Playhead
+from tracetui.views import health, meeting
+from tracetui.views.health import Health
+from tracetui.views.meeting import Meeting
+from tracetui.views.moment import Moment
+
+if TYPE_CHECKING:
+    from tracetui.control import Control
+
+SILENCE = 5
+"""Seconds without a heartbeat, after which the job's state is unknown."""
+SETTLED = 2 * ev.SECOND
+"""What lies this far back no longer changes as the recording grows."""
+_STEPS_IN_VIEW = 12
+_SHORTEST_FIT = 2 * ev.SECOND
+
+
+class Session:
+    def __init__(self, recording: Recording, job: Control | None, clock: Callable[[], float] = time.monotonic) -> None:
+        self.recording = recording
+        self.job = job
+        self.clock = clock
+        self.playhead = Playhead(recording)
+        self.selection: Meeting | None = None
+        self.collector_gone = False
+        self.stopping = False
+        self._heard = self._ticked = clock()
+        self._silent = False
+        self._paused_live_at: int | None = None
+        self._moment = Moment(recording, recording.end, self.live)
+        self._moment_for: object = None
+        self._announced = {finding.id for finding in recording.roster.findings()}
+        if self.live:
+            self.follow()
+        else:
+            self._open_at_verdict()
+
+    @property
+    def live(self) -> bool:
+        return self.job is not None and self.recording.roster.finished is None
+
+    @property
+    def controls_job(self) -> bool:
+        return self.live and not self.collector_gone
+
+    @property
+    def moment(self) -> Moment:
+        recording, t = self.recording, self.playhead.t
+        now = t, min(recording.end, t + SETTLED), recording.roster.layout, self.live
+        if now != self._moment_for:
+            self._moment, self._moment_for = Moment(recording, t, self.live), now
+        return self._moment
+
+    @property
+    def no_signal(self) -> str:
+        if self.live and self.collector_gone:
+            return "The collector has gone, so nothing more is recorded. The job may be running, hung or over."
+        return "The collector has fallen silent, so the job's state is unknown." * (self.live and self._silent)
+
+    def health(self) -> Health:
+        if self.no_signal and self.moment.is_latest and not self.moment.verdict:
+            return Health("NO SIGNAL", "red", self.no_signal)
+        return health.health(self.moment)
+
+    def warnings(self) -> dict[str, str]:
+        said = self.moment.is_latest and not self.moment.verdict
+        return ({"no signal": self.no_signal} if self.no_signal and not said else {}) | health.warnings(self.moment)
+
+    def tick(self) -> bool:
+        """Take in what is new, and move on. True if the screen is out of date."""
+        now, playhead = self.clock(), self.playhead
+        elapsed, self._ticked = now - self._ticked, now
+        changed = self._listen(now) or playhead.mode is Mode.PLAYING
+        if changed:
+            playhead.advance(elapsed)
+            if playhead.t >= self.recording.end and playhead.mode is not Mode.PAUSED:
+                playhead.mode = Mode.FOLLOWING if self.live else Mode.PAUSED
+            if self.selection and not self.selection.ended:
+                self.selection = Meeting(self.recording, self.selection.key, self.selection.around)
+        return changed
+
+    def _listen(self, now: float) -> bool:
+        if self.job is None or not self.live:
+            return False
+        before = self.no_signal
+        self.collector_gone = not self.job.watch()
+        grew = self.recording.refresh()
+        self._heard = now if grew else self._heard
+        self._silent = now - self._heard > SILENCE
+        return grew or self.no_signal != before
+
+    def news(self) -> list[ev.Finding]:
+        """Findings above a note that were raised since the last call."""
+        fresh = [f for f in self.recording.roster.finding_versions if f.id not in self._announced and ev.stands(f)]
+        self._announced.update(finding.id for finding in fresh)
+        return list({finding.id: finding for finding in fresh}.values())
+
+    def fit(self) -> None:
+        """Show a dozen steps, or all of a standing finding, in a span that seldom changes."""
+        moment, playhead = self.moment, self.playhead
+        wanted = _STEPS_IN_VIEW * moment.leader.period if moment.leader.period else playhead.length
+        if moment.verdict:
+            wanted = max(wanted, (moment.t - moment.verdict.began) * 5 // 4)
+        span = _SHORTEST_FIT
+        while span < wanted:
+            span *= 2
+        if playhead.mode is Mode.FOLLOWING and wanted <= playhead.span <= 2 * span:
+            span = playhead.span
+        playhead.frame(moment.t - span, span if self.live or span < playhead.length else None)
+
+    def _open_at_verdict(self) -> None:
+        """A job that was killed is best seen just before that."""
+        verdict, ending = self.moment.verdict, self.recording.roster.ending
+        if verdict:
+            self.playhead.seek(max(ending.t, verdict.t) if ending else self.recording.end)
+            self.fit()
+
+    def follow(self) -> None:
+        self.selection = None
+        if self.live:
+            self.playhead.follow()
+        else:
+            self.playhead.seek(self.recording.end)
+
+    def toggle_playing(self) -> None:
+        playhead = self.playhead
+        if playhead.mode is not Mode.PAUSED:
+            self._paused_live_at = playhead.t if playhead.mode is Mode.FOLLOWING else None
+            playhead.mode = Mode.PAUSED
+        elif self.live and playhead.t in (self._paused_live_at, self.recording.end):
+            self.follow()  # playing on from a mere pause would leave the user behind for good
+        else:
+            self.selection = None
+            playhead.play()
+
+    def jump_to_finding(self, direction: int) -> bool:
+        """Findings are visited in turn, and round again. False if there is none."""
+        findings = sorted(self.recording.roster.findings(), key=lambda finding: finding.raised)
+        if not findings:
+            return False
+        findings, t = findings[::direction], self.playhead.t
+        finding = next((f for f in findings if (f.raised - t) * direction > 0), findings[0])
+        self.selection = None
+        self.playhead.seek(finding.raised)
+        lasted = max(finding.raised - finding.began, ev.SECOND)
+        self.playhead.frame(finding.began - lasted // 2, min(2 * lasted, self.playhead.length))
+        return True
+
+    def step_collective(self, direction: int) -> bool:
+        find = meeting.following if direction > 0 else meeting.preceding
+        t, current = self.playhead.t, self.selection
+        if current and not current.first <= t <= max(current.end, current.last):
+            current = None
+        found = find(self.recording, t, current)
+        if found is None and current is None:
+            found = meeting.preceding(self.recording, t) or meeting.following(self.recording, t)
+        return self.select(found)
+
+    def select(self, found: Meeting | None) -> bool:
+        """Move to its last arrival, and zoom so that its parts can be told apart."""
+        if found is None or not found.spans:
+            return False
+        self.selection, playhead = found, self.playhead
+        playhead.seek(found.last)
+        lasted = max(found.end - found.first, 1)
+        if not 1.2 * lasted <= playhead.span <= 12 * lasted:
+            span = min(3 * lasted, playhead.length)
+            playhead.frame(found.first - (span - lasted) // 2, span)
+        elif not playhead.t0 <= found.first <= found.end <= playhead.t0 + playhead.span:
+            playhead.frame(found.first - (playhead.span - lasted) // 2, playhead.span)
+        return True

@@ -1,0 +1,59 @@
+"""Draw a cell's mix of states: a bar as high as its share of compute, in front of what took most of the rest."""
+
+from __future__ import annotations
+
+from functools import cache
+from itertools import groupby
+
+import numpy as np
+from numpy.typing import NDArray
+from rich.segment import Segment
+from rich.style import Style
+
+from tracetui.timeline import Ints, Mix, State
+from tracetui.ui.canvas import Line
+from tracetui.ui.theme import Palette
+from tracetui.views.states import LOOKS
+
+BARS = " ▁▂▃▄▅▆▇"
+_TOP = len(BARS) - 1
+_TINTED = (State.WAIT, State.TRANSFER, State.INPUT, State.TRACING)
+# A cell's code is the state behind the bar times 8, plus the bar's height, plus these flags.
+EMPTY, FADED, PLAYHEAD, ARRIVAL = 0, 1 << 7, 1 << 8, 1 << 9
+_FADE = 0.68
+
+
+def codes(mix: Mix, urgent: NDArray[np.bool_]) -> Ints:
+    """By lane and cell. In an `urgent` cell, any wait for others or for input fills it."""
+    total, compute = mix.sum(axis=2), mix[:, :, State.COMPUTE]
+    behind = mix[:, :, 1:].argmax(axis=2) + 1
+    height = np.rint(compute / np.maximum(total, 1) * _TOP).astype(np.int64)
+    held_up = np.where(mix[:, :, State.INPUT] > mix[:, :, State.WAIT], State.INPUT, State.WAIT)
+    forced = urgent & (mix[:, :, State.INPUT] + mix[:, :, State.WAIT] > 0)
+    code = np.where(height == _TOP, _TOP, behind * len(BARS) + height)
+    return np.where(total > 0, np.where(forced, held_up * len(BARS), code), EMPTY)
+
+
+@cache
+def look(code: int, palette: Palette | None) -> tuple[str, Style]:
+    """With no palette there is no colour, and so whatever took most of the cell gives its glyph."""
+    state, height = divmod(code % FADED, len(BARS))
+    behind = LOOKS[State(state)]
+    bar = height > (0 if palette else _TOP // 2) or state == State.COMPUTE
+    glyph = "◆" if code & ARRIVAL else "│" if code & PLAYHEAD else BARS[height] if bar else behind.glyph
+    if palette is None:
+        return glyph, Style(dim=bool(code & FADED))
+    page, ink = palette.colour("background"), palette.colour(LOOKS[State.COMPUTE].colour if bar else behind.colour)
+    paper = page.blend(palette.colour(behind.colour), palette.tint) if state in _TINTED else page
+    if code & FADED:
+        ink, paper = ink.blend(page, _FADE), paper.blend(page, _FADE)
+    return glyph, Style(color=palette.foreground if code >= PLAYHEAD else ink.rich_color, bgcolor=paper.rich_color)
+
+
+def drawn(row: list[int], palette: Palette | None) -> Line:
+    runs = groupby((look(code, palette) for code in row), key=lambda cell: cell[1])
+    return [Segment("".join(glyph for glyph, _ in run), style) for style, run in runs]
+
+
+def sample(state: State, palette: Palette | None) -> Segment:
+    return Segment(*look(state * len(BARS) or _TOP, palette))

@@ -1,0 +1,80 @@
+"""A finding in full: who, at which line, why, and what to do."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+
+from rich.text import Text
+
+from tracetui import events as ev
+from tracetui import wording
+from tracetui.diagnosis.scene import MOST_PARTIES
+from tracetui.roster import Lane, natural
+from tracetui.views import source
+from tracetui.views.moment import Moment
+from tracetui.views.text import BLAME, MUTED, SEVERITY_COLOURS, clock, dotted, joined, plain, side_by_side, wrapped
+
+_PLURALS = {"is": "are", "has": "have", "was": "were", "waits": "wait", "runs": "run"}
+_MOST_GROUPS = 4
+_TWO_COLUMNS = 116
+
+
+def finding_lines(moment: Moment, finding: ev.Finding, width: int) -> list[Text]:
+    """Notes and what has cleared are kept short."""
+    colour = MUTED if finding.cleared else SEVERITY_COLOURS[finding.severity]
+    when = f"from {clock(finding.began - moment.recording.begin)}"
+    if finding.cleared:
+        when += f", cleared after {wording.duration(max(finding.cleared - finding.began, 0))}"
+    title = dotted(
+        plain(finding.severity.upper(), f"bold {colour}"),
+        plain(finding.kind.replace("-", " "), colour),
+        plain(when, MUTED),
+    )
+    summary = plain(finding.summary, "bold" if ev.stands(finding) else "")
+    if blamed := [party.worker for party in finding.culprits if ev.stands(finding)]:
+        _mark_names(summary, blamed)
+    bar = plain("┃ ", colour)
+    lines = [joined(bar, line) for line in (title, *wrapped(summary, width - 2))]
+    lines += wrapped(plain(finding.advice), width, plain("Next  ", f"bold {MUTED if finding.cleared else 'green'}"))
+    if ev.stands(finding):
+        lines += _sides(moment, finding, width)
+        lines += [Text()] * bool(finding.evidence)
+    for evidence in finding.evidence:
+        lines += wrapped(plain(evidence), width, plain("• " if ev.stands(finding) else "    • ", MUTED))
+    return lines
+
+
+def _mark_names(text: Text, names: list[str]) -> None:
+    for name in set(names):
+        before, found, after = text.plain.partition(name)
+        if found and not after[:1].isdigit():
+            text.stylize(BLAME, len(before), len(before) + len(name))
+
+
+def _sides(moment: Moment, finding: ev.Finding, width: int) -> list[Text]:
+    if width >= _TWO_COLUMNS and finding.culprits and finding.waiting:
+        half = (width - 3) // 2
+        return side_by_side(
+            [_side(moment, finding.culprits, True, half), _side(moment, finding.waiting, False, half)], half
+        )
+    return _side(moment, finding.culprits, True, width) + _side(moment, finding.waiting, False, width)
+
+
+def _side(moment: Moment, parties: list[ev.Party], blamed: bool, width: int) -> list[Text]:
+    """Those who do the same at the same line are told once."""
+    alike = defaultdict(list)
+    for party in parties:
+        alike[party.doing, tuple(map(wording.place, party.frames))].append(party)
+    lines = []
+    for group in list(alike.values())[:_MOST_GROUPS]:
+        names = sorted({moment.name(Lane(party.worker, party.device)) for party in group}, key=natural)
+        # A finding lists only so many, so the count would be wrong.
+        capped = len(parties) >= MOST_PARTIES and len(names) > wording.MOST_NAMES
+        verb, _, rest = group[0].doing.partition(" ")
+        doing = f" {_PLURALS.get(verb, verb) if len(names) > 1 else verb} {rest}"
+        who = plain(wording.listed([*names[:2], "others"] if capped else names), BLAME if blamed else "bold")
+        lines += [Text(), *wrapped(joined(who, doing), width, plain("✗ ", BLAME) if blamed else plain("○ ", "yellow"))]
+        lines += source.excerpt(moment.roster, group[0].frames, width, colour="red" if blamed else "yellow")
+    if len(alike) > _MOST_GROUPS:
+        lines.append(plain(f"  and {len(alike) - _MOST_GROUPS} more at other lines", MUTED))
+    return lines

@@ -1,0 +1,124 @@
+"""The members' last collectives side by side, aligned at the first place where they part."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from typing import NamedTuple
+
+import numpy as np
+from rich.text import Text
+
+from tracetui import events as ev
+from tracetui import timeline, wording
+from tracetui.model import Key
+from tracetui.roster import Lane
+from tracetui.views.moment import Moment, site_place
+from tracetui.views.tables import signature
+from tracetui.views.text import BLAME, MUTED, PLACE, fitted, joined, plain
+
+BEFORE, AFTER = 8, 3
+_NARROWEST = 30
+_MARKS = {
+    ev.DONE: ("✓", "green"),
+    ev.FAILED: ("✗ failed", "red"),
+    ev.SKIPPED: ("↷ skipped", "red"),
+    ev.CUT: ("… never done", "yellow"),
+    ev.OPEN: ("… waits", "yellow"),
+}
+
+
+class _Part(NamedTuple):
+    site: int
+    """The first of those with the same signature."""
+    status: int
+
+
+class Sequence:
+    def __init__(self, moment: Moment) -> None:
+        self._moment = moment
+        verdict = moment.verdict
+        focus = verdict.meeting if verdict else None
+        self._meetings = self._gather(moment.t)
+        if verdict and focus and focus not in list(self._meetings)[BEFORE:]:
+            self._meetings = self._gather(min(verdict.began, moment.t), focus) or self._meetings
+        keys = list(self._meetings)
+        self.divergence = focus if focus in self._meetings else None
+        """The collective that the verdict is about."""
+        at = keys.index(focus) if focus and self.divergence else len(keys)
+        self._keys = keys[max(at - BEFORE, 0) : at + AFTER + 1]
+
+    def _gather(self, t: int, focus: Key | None = None) -> dict[Key, dict[Lane, _Part]]:
+        moment, roster = self._moment, self._moment.roster
+        rows = moment.recording.spans_before(t, 4 * BEFORE * max(len(moment.layout.lanes), 4))
+        if focus:
+            later = timeline.as_of(moment.recording.spans(t, min(t + ev.SECOND, moment.t)), moment.t)
+            rows = np.concatenate([rows, later])
+        rows = rows[rows[:, ev.GROUP] != 0]
+        _, meeting = np.unique(timeline.meeting_keys(rows), return_inverse=True)
+        began = np.full(meeting.max(initial=-1) + 1, np.iinfo(np.int64).max)
+        np.minimum.at(began, meeting, rows[:, ev.BEGIN])
+        place = np.argsort(np.argsort(began, kind="stable"))[meeting]
+        focused = place[(rows[:, ev.GROUP : ev.TURN + 1] == focus).all(axis=1)] if focus else place[:0]
+        centre = int(focused[0]) if len(focused) else len(began) - 1
+        near = np.flatnonzero((place >= centre - BEFORE - AFTER) & (place <= centre + AFTER))
+        first_of: dict[object, int] = {}
+        sites = np.unique(rows[near, ev.SITE]).tolist()
+        same = {site: first_of.setdefault(signature(roster.site(site)), site) for site in sites}
+        meetings: dict[Key, dict[Lane, _Part]] = defaultdict(dict)
+        for row in rows[near[np.argsort(place[near], kind="stable")]].tolist():
+            part = _Part(same[row[ev.SITE]], min(row[ev.STATUS], ev.OPEN))
+            meetings[row[ev.GROUP], row[ev.INSTANCE], row[ev.TURN]][roster.lane(row[ev.TRACK])] = part
+        return dict(meetings)
+
+    def _columns(self) -> list[list[Lane]]:
+        """Members that did the same share a column. The blamed come first, and then the fewest."""
+        moment, alike = self._moment, defaultdict(list)
+        blamed = {moment.layout.lanes[number] for number in moment.culprits}
+        for lane in moment.layout.lanes:
+            if lane.device or lane in blamed or not lane.worker.startswith(("ps:", "evaluator:")):
+                parts = tuple(self._meetings[key].get(lane) for key in self._keys)
+                alike[lane not in blamed, lane.worker in moment.workers, parts].append(lane)
+        return [lanes for _, lanes in sorted(alike.items(), key=lambda item: (item[0][0], len(item[1])))]
+
+    def lines(self, width: int) -> list[Text]:
+        """A heading, and a line for each collective; nothing if there is none."""
+        columns = self._columns()
+        if not (self._keys and columns):
+            return []
+        labels = [f"{key[1]}" + f"·{key[2] + 1}" * bool(key[2]) for key in self._keys]
+        margin = max(len("instance"), *map(len, labels)) + 2
+        shown = columns[: max((width - margin) // _NARROWEST, 2)]
+        each = min((width - margin) // len(shown) - 2, 72)
+
+        def line(label: Text, cells: list[Text]) -> Text:
+            return joined(fitted(label, margin), *(fitted(cell, each) for cell in cells), between="  ")
+
+        lines = [line(plain("  instance", f"bold {MUTED}"), [self._heading(lanes) for lanes in shown])]
+        for key, label in zip(self._keys, labels):
+            marked = plain(f"▶ {label}", BLAME) if key == self.divergence else plain(f"  {label}", MUTED)
+            lines.append(line(marked, [self._cell(key, lanes[0]) for lanes in shown]))
+        if others := [self._moment.name(lane) for lanes in columns[len(shown) :] for lane in lanes]:
+            lines.append(plain(f"No room for {wording.listed(others)}.", MUTED))
+        return lines
+
+    def _heading(self, lanes: list[Lane]) -> Text:
+        blamed = self._moment.layout.lanes.index(lanes[0]) in self._moment.culprits
+        names = [self._moment.name(lane) for lane in lanes]
+        who = wording.listed(names) if len(names) < 3 else f"{names[0]} and {len(names) - 1:,} more"
+        return plain(who + " ◀" * blamed, BLAME if blamed else "bold")
+
+    def _cell(self, key: Key, lane: Lane) -> Text:
+        parts, roster = self._meetings[key], self._moment.roster
+        part = parts.get(lane)
+        if part is None:
+            if lane.worker not in self._moment.workers:
+                return plain("? not observed", MUTED)
+            complete = len(parts) >= roster.site(next(iter(parts.values())).site).size
+            if complete or all(other.status == ev.DONE for other in parts.values()):
+                return Text()
+            return plain("– not entered", BLAME if key == self.divergence else MUTED)
+        site = roster.site(part.site)
+        what = " ".join(filter(None, [site.kind, site.op, wording.tensor(site), wording.purpose(site)]))
+        differs = len({other.site for other in parts.values()}) > 1
+        mark = plain("≠", BLAME) if differs and key == self.divergence else plain(*_MARKS[part.status])
+        return joined(mark, plain(site_place(site), PLACE), plain(what, "bold" * differs), between=" ")

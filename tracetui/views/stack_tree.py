@@ -1,0 +1,128 @@
+"""Many processes' stacks as one tree: what they share is written once, and the odd one out comes first."""
+
+from __future__ import annotations
+
+import re
+from collections import defaultdict
+from collections.abc import Collection, Iterator
+from itertools import groupby
+from typing import NamedTuple
+
+from rich.text import Text
+
+from tracetui import events as ev
+from tracetui import wording
+from tracetui.roster import natural
+from tracetui.views import source
+from tracetui.views.text import BLAME, MUTED, Lines, joined, plain, wrapped
+
+Samples = list[tuple[str, ev.Stacks]]
+_PACKAGE = re.compile(r"(?:site|dist)-packages/([^/]+?)(?:\.py)?(?:/|$)")
+_DEEPEST = 40
+
+
+class _Step(NamedTuple):
+    """A line of the tree: one of the user's frames, or a description of others."""
+
+    identity: str
+    frame: ev.Frame | None = None
+
+
+class _Path(NamedTuple):
+    label: str
+    thread: str
+    steps: list[_Step]
+
+
+def stack_tree(samples: Samples, culprits: Collection[str] = ()) -> Lines:
+    return Lines(lambda width: stack_lines(samples, culprits, width))
+
+
+def stack_lines(samples: Samples, culprits: Collection[str], width: int, unfolded: bool = False) -> list[Text]:
+    paths, hidden = [], 0
+    for label, stacks in samples:
+        threads = [thread for thread in stacks.threads if thread.frames]
+        own = [thread for thread in threads if any(frame.user for frame in thread.frames)]
+        shown = threads if unfolded or not own else own
+        hidden += len(threads) - len(shown)
+        paths += [_Path(label, thread.name, _steps(thread.frames, unfolded)) for thread in shown]
+    lines: list[Text] = []
+    for branch in _branches(paths, 0, culprits):
+        lines += [*_draw(branch, 0, culprits, "", ""), Text()]
+    if hidden:
+        lines.append(plain(f"Not shown: {wording.plural(hidden, 'thread')} with none of your code.", MUTED))
+    problems = defaultdict(list)
+    for label, stacks in samples:
+        if stacks.problem or not any(thread.frames for thread in stacks.threads):
+            problems[stacks.problem or "no Python frames"].append(label)
+    for problem, labels in problems.items():
+        lines += wrapped(plain(f"{wording.listed(labels)}: {problem}"), width, plain("! ", "yellow"))
+    return lines[:-1] if lines and not lines[-1] else lines
+
+
+def _package(frame: ev.Frame) -> str:
+    match = _PACKAGE.search(frame.file)
+    return match[1] if match else wording.base_name(frame.file).removesuffix(".py")
+
+
+def _named(frame: ev.Frame) -> str:
+    return f"{frame.function} ({wording.place(frame) if frame.line else wording.base_name(frame.file)})"
+
+
+def _steps(frames: ev.Frames, unfolded: bool) -> list[_Step]:
+    """Outermost first. Hosts may keep the script in different folders, so only a file's name counts."""
+    steps = []
+    runs = [(user, list(run)) for user, run in groupby(reversed(frames), lambda frame: frame.user)]
+    for user, run in runs:
+        if user:
+            steps += [_Step(_named(frame), frame) for frame in run]
+        elif unfolded:
+            steps += [_Step(_named(frame)) for frame in run]
+        else:
+            folded = f"⋯ {wording.plural(len(run), 'frame')} in {wording.listed(map(_package, run))}"
+            steps.append(_Step(f"{folded}, ending in {_named(run[-1])}" if run is runs[-1][1] else folded))
+    return steps
+
+
+def _branches(paths: list[_Path], depth: int, culprits: Collection[str]) -> list[list[_Path]]:
+    by_step = defaultdict(list)
+    for path in paths:
+        by_step[path.steps[depth].identity if depth < len(path.steps) else None].append(path)
+
+    def oddness(branch: list[_Path]) -> tuple[object, ...]:
+        labels = {path.label for path in branch}
+        idle = not any(step.frame for path in branch for step in path.steps)
+        return idle, labels.isdisjoint(culprits), len(labels), natural(min(labels))
+
+    return sorted(by_step.values(), key=oddness)
+
+
+def _heading(paths: list[_Path], culprits: Collection[str]) -> Text:
+    labels = sorted({path.label for path in paths}, key=natural)
+    blamed = all(label in culprits for label in labels)
+    threads = wording.listed(path.thread for path in paths if path.thread)
+    who = plain(wording.listed(labels) + " ◀" * blamed, BLAME if blamed else "bold")
+    return joined(who, plain(threads, MUTED), between="  ")
+
+
+def _draw(paths: list[_Path], depth: int, culprits: Collection[str], fork: str, indent: str) -> Iterator[Text]:
+    yield joined(plain(fork, MUTED), _heading(paths, culprits))
+    guide = plain(indent, MUTED)
+    if depth == len(paths[0].steps):
+        yield joined(guide, plain("at the line above", MUTED))
+        return
+    branches = [paths]
+    while len(branches) == 1:
+        if depth == len(paths[0].steps):
+            return
+        identity, frame = paths[0].steps[depth]
+        line = joined(source.located(frame), source.code(frame.text.strip()), between="  ") if frame else None
+        yield joined(guide, line or plain(identity, MUTED))
+        depth += 1
+        branches = _branches(paths, depth, culprits)
+    if len(indent) > 3 * _DEEPEST:
+        yield joined(guide, plain(f"⋯ {len(branches)} more branches", MUTED))
+        return
+    for branch in branches:
+        fork, below = ("└─ ", "   ") if branch is branches[-1] else ("├─ ", "│  ")
+        yield from _draw(branch, depth, culprits, indent + fork, indent + below)

@@ -1,0 +1,26 @@
+"""How each state of a replica is named and drawn. Glyphs differ, so that colour is never needed."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from tracetui.timeline import State
+
+
+class Look(NamedTuple):
+    name: str
+    glyph: str
+    colour: str
+    meaning: str
+
+
+LOOKS = {
+    State.COMPUTE: Look("compute", "▇", "green", "in a function, until it reaches a collective"),
+    State.WAIT: Look("wait", "░", "yellow", "in a collective, until the last member arrives"),
+    State.TRANSFER: Look("transfer", "═", "magenta", "from the last arrival until the collective is done"),
+    State.INPUT: Look("input", "┄", "cyan", "waiting for a batch"),
+    State.TRACING: Look("tracing", "▞", "blue", "tracing a tf.function"),
+    State.INFERRED: Look("inferred", "▒", "green", "in a step with no collective, where no replica is seen on its own"),
+    State.PYTHON: Look("python", "·", "bright_black", "outside TensorFlow's functions"),
+    State.STARTUP: Look("start-up", "»", "bright_black", "importing TensorFlow, or joining the cluster"),
+}

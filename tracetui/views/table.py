@@ -1,0 +1,115 @@
+"""A table that fits any width, and sets only the rows that are looked at."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from rich.cells import cell_len
+from rich.text import Text
+
+from tracetui import wording
+from tracetui.views.text import MUTED, dotted, fitted, joined, plain
+
+_GAP = 2
+_NARROWEST = 14
+
+
+class Column(NamedTuple):
+    title: str
+    numeric: bool = False
+    spare: int = 0
+    """In a narrow table, the columns with the highest number go first; those with 0 stay."""
+
+
+class Cell(NamedTuple):
+    text: str
+    value: float | None = None
+    style: str = ""
+
+
+class Table(NamedTuple):
+    columns: list[Column]
+    rows: list[list[Cell]]
+
+
+BLANK = Cell("–", style=MUTED)
+
+
+def count(number: int) -> Cell:
+    return Cell(f"{number:,}", number)
+
+
+def lasting(microseconds: float | None) -> Cell:
+    return BLANK if microseconds is None else Cell(wording.duration(microseconds), microseconds)
+
+
+def sized(number: float | None, suffix: str = "") -> Cell:
+    return BLANK if number is None else Cell(wording.size(number) + suffix, number)
+
+
+class Setting:
+    """A table's columns, fitted to a width."""
+
+    def __init__(self, table: Table, width: int) -> None:
+        self.columns = table.columns
+        self.widths = dict(enumerate(_full_widths(table)))
+        """By column number; a column that was left out has none."""
+        while self._excess(width, _NARROWEST) > 0 and any(self.columns[number].spare for number in self.widths):
+            del self.widths[max(self.widths, key=lambda number: self.columns[number].spare)]
+        for _ in range(self._excess(width)):
+            words = [number for number in self.widths if not self.columns[number].numeric]
+            widest = max(words or self.widths, key=self.widths.__getitem__)
+            self.widths[widest] = max(self.widths[widest] - 1, 1)
+
+    def _excess(self, width: int, words: int | None = None) -> int:
+        sizes = (size if self.columns[n].numeric else min(size, words or size) for n, size in self.widths.items())
+        return sum(sizes) + _GAP * (len(self.widths) - 1) - width
+
+    def line(self, cells: Sequence[Cell]) -> Text:
+        parts = (
+            fitted(plain(cells[number].text, cells[number].style), width, self.columns[number].numeric)
+            for number, width in self.widths.items()
+        )
+        return joined(*parts, between=" " * _GAP)
+
+    def heading(self, marked: int | None = None) -> Text:
+        styles = ("bold underline" if number == marked else f"bold {MUTED}" for number in range(len(self.columns)))
+        return self.line([Cell(column.title, style=style) for column, style in zip(self.columns, styles)])
+
+    def left_out(self, cells: Sequence[Cell]) -> Text:
+        """What `line` has no room for."""
+        cut = (
+            joined(plain(f"{column.title} ", MUTED), cell.text)
+            for number, (column, cell) in enumerate(zip(self.columns, cells))
+            if cell.text and cell != BLANK and _width(cell.text) > self.widths.get(number, 0)
+        )
+        return dotted(*cut)
+
+    def column_at(self, x: int) -> int | None:
+        for number, width in self.widths.items():
+            x -= width + _GAP
+            if x < 0:
+                return number
+        return None
+
+
+def split(table: Table, width: int) -> list[Table]:
+    """Tables that hold every column between them. Each starts with the first column."""
+    widths, parts = _full_widths(table), [[0]]
+    for number in range(1, len(widths)):
+        if len(parts[-1]) > 1 and sum(widths[n] + _GAP for n in parts[-1]) + widths[number] > width:
+            parts.append([0])
+        parts[-1].append(number)
+    return [Table([table.columns[n] for n in part], [[row[n] for n in part] for row in table.rows]) for part in parts]
+
+
+def _full_widths(table: Table) -> list[int]:
+    return [
+        max([cell_len(column.title), *map(_width, {row[number].text for row in table.rows})])
+        for number, column in enumerate(table.columns)
+    ]
+
+
+def _width(text: str) -> int:
+    return len(text) if text.isascii() and text.isprintable() else cell_len(plain(text).plain)

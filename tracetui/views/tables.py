@@ -1,0 +1,203 @@
+"""The figures of a moment: by collective, by replica, by function and by GPU."""
+
+from __future__ import annotations
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable
+
+from tracetui import events as ev
+from tracetui import wording
+from tracetui.recording.totals import SiteTotals
+from tracetui.roster import Lane, natural
+from tracetui.timeline import State
+from tracetui.views.moment import Moment, on_gpu, site_place, user_frames
+from tracetui.views.states import LOOKS
+from tracetui.views.table import BLANK, Cell, Column, Table, count, lasting, sized
+from tracetui.views.text import BLAME, MUTED, PLACE, percent
+
+_COLLECTIVE_COLUMNS = [
+    Column("where"), Column("collective"), Column("count", True), Column("bytes", True, 1), Column("p50", True),
+    Column("p99", True, 2), Column("wait", True), Column("transfer", True, 3), Column("bandwidth", True, 4),
+    Column("usually last"),
+]  # fmt: skip
+_GPU_COLUMNS = [
+    Column("GPU"), Column("replica"), Column("model", spare=5), Column("busy", True), Column("memory", True),
+    Column("power", True, 2), Column("temp", True, 1), Column("PCIe", True, 3), Column("NVLink", True, 4),
+    Column("trouble"),
+]  # fmt: skip
+
+
+def signature(site: ev.Site) -> tuple[object, ...]:
+    """Equal for sites that a reader would call the same, though their hosts or devices differ."""
+    places = tuple(map(wording.place, user_frames(site)))
+    return places, site.name, described(site), site.part
+
+
+def described(site: ev.Site) -> str:
+    asides = [wording.purpose(site), "plain copies" * site.copy, site.part]
+    return wording.operation(site) + "".join(f" ({aside})" for aside in asides if aside)
+
+
+def _share(part: float, whole: float, style: str = "") -> Cell:
+    return Cell(percent(part / whole), part / whole, style) if whole else BLANK
+
+
+def _merged(parts: list[SiteTotals]) -> SiteTotals:
+    merged = SiteTotals(meetings=max(part.meetings for part in parts), durations=Counter(), last=Counter())
+    for part in parts:
+        merged.count += part.count
+        merged.wait += part.wait
+        merged.transfer += part.transfer
+        merged.durations.update(part.durations)
+        merged.last.update(part.last)
+    return merged
+
+
+def collectives(moment: Moment) -> tuple[Table, list[ev.Site]]:
+    """One row for each call site, the costliest first, and the site of each row."""
+    alike = defaultdict(list)
+    for site_id, totals in moment.totals.sites.items():
+        site = moment.roster.site(site_id)
+        alike[signature(site)].append((site, totals))
+    merged = [(group[0][0], _merged([totals for _, totals in group])) for group in alike.values()]
+    merged.sort(key=lambda pair: (-pair[1].wait - pair[1].transfer, site_place(pair[0])))
+    rows = []
+    for site, totals in merged:
+        payload, took = wording.payload(site), totals.wait + totals.transfer
+        rate = payload * totals.count * ev.SECOND / totals.transfer if payload and totals.transfer else None
+        rows.append([
+            Cell(site_place(site) or "–", style=PLACE), Cell(described(site)), count(totals.meetings), sized(payload),
+            lasting(totals.percentile(0.5)), lasting(totals.percentile(0.99)), _share(totals.wait, took, "yellow"),
+            _share(totals.transfer, took, "magenta"), sized(rate, "/s"), _usually_last(moment, totals),
+        ])  # fmt: skip
+    return Table(_COLLECTIVE_COLUMNS, rows), [site for site, _ in merged]
+
+
+def _usually_last(moment: Moment, totals: SiteTotals) -> Cell:
+    times = sum(totals.last.values())
+    if not times:
+        return BLANK
+    track = max(totals.last, key=totals.last.__getitem__)
+    lane, share = moment.roster.lane(track), totals.last[track] / times
+    if totals.wait / max(totals.count, 1) < moment.clock_doubt:
+        return Cell("too close to call", style=MUTED)
+    if share < (0.65 if len(moment.layout.replicas) == 2 else 0.5):
+        return Cell("varies", style=MUTED)
+    return Cell(f"{moment.name(lane)} {percent(share)}{' (host)' * on_gpu(lane)}")
+
+
+def replicas(moment: Moment) -> Table:
+    steps, inferred, done = Counter[Lane](), Counter[Lane](), Counter[Lane]()
+    for track, totals in moment.totals.tracks.items():
+        lane = moment.roster.lane(track)
+        steps[lane] += totals.steps
+        inferred[lane] += totals.inferred_steps
+        done[lane] += totals.collectives
+    most = max(steps.values(), default=0)
+    states = [state for state in State if state <= State.INPUT or moment.spent[:, state].any()]
+    columns = [Column("replica"), Column("host", spare=9), Column("steps", True), Column("collectives", True, 1)]
+    columns += [Column(LOOKS[state].name, True, 0 if state <= State.WAIT else state) for state in states]
+    rows = []
+    for number, (lane, spent) in enumerate(zip(moment.layout.lanes, moment.spent.tolist())):
+        member, activity = moment.workers.get(lane.worker), moment.activities[number]
+        counted = Cell(
+            "~" * bool(inferred[lane]) + f"{steps[lane]:,}", steps[lane], "yellow" * (steps[lane] < most - 1)
+        )
+        rows.append([
+            Cell(str(lane), style=BLAME if number in moment.culprits else ""),
+            Cell(member.process.host, style=MUTED) if member else BLANK,
+            *((counted, count(done[lane])) if lane.device else (BLANK, BLANK)),
+            *(_share(spent[state], sum(spent), LOOKS[state].colour if spent[state] else MUTED) for state in states),
+            Cell("" if activity.state is not None else activity.verb),
+        ])  # fmt: skip
+    if {row[-1].text for row in rows} in ({""}, {"exited 0"}):
+        return Table(columns, [row[:-1] for row in rows])
+    return Table([*columns, Column("state")], rows)
+
+
+def replica_remarks(moment: Moment) -> list[str]:
+    if not any(totals.inferred_steps for totals in moment.totals.tracks.values()):
+        return []
+    return ["~ Inferred: a step with no collective logs nothing per replica, so its graph's placement is counted."]
+
+
+def functions(moment: Moment) -> Table:
+    """Which replicas ran each function."""
+    alike = defaultdict(list)
+    for site_id, totals in moment.totals.calls.items():
+        site = moment.roster.site(site_id)
+        alike[site_place(site), site.name or {"run": "strategy.run"}.get(site.kind, site.kind)].append(totals)
+    rows = []
+    for (place, name), group in alike.items():
+        runs = Counter[Lane]()
+        for track, times in (item for totals in group for item in totals.tracks.items()):
+            runs[moment.roster.lane(track)] += times
+        stepped = Counter({lane: times for lane, times in runs.items() if lane.device})
+        guessed = sum(totals.inferred for totals in group)
+        seen = "observed" if not guessed else "inferred" if guessed == stepped.total() else "partly inferred"
+        rows.append([
+            Cell(place or "–", style=PLACE), Cell(name), count(max((stepped or runs).values(), default=0)),
+            _who_ran(moment, stepped, runs), Cell(seen, style=MUTED) if stepped else BLANK,
+        ])  # fmt: skip
+    rows.sort(key=lambda row: (row[4] == BLANK, -(row[2].value or 0), row[0].text))
+    columns = [
+        Column("where"),
+        Column("function"),
+        Column("calls", True),
+        Column("ran on"),
+        Column("how known", spare=1),
+    ]
+    return Table(columns, rows)
+
+
+def _who_ran(moment: Moment, stepped: Counter[Lane], runs: Counter[Lane]) -> Cell:
+    def names(lanes: Iterable[Lane]) -> str:
+        return wording.listed(sorted(map(moment.name, lanes), key=natural))
+
+    everyone = moment.layout.replicas
+    if not stepped:
+        return Cell(f"{names(runs)}, outside strategy.run", style=MUTED)
+    if absent := [lane for lane in everyone if lane not in stepped]:
+        return Cell(f"only {names(stepped)}" if len(stepped) <= len(absent) else f"not {names(absent)}", style="yellow")
+    most = max(stepped.values())
+    # In a running job, some are always a step ahead.
+    if behind := [lane for lane in everyone if stepped[lane] < most - (moment.roster.finished is None)]:
+        return Cell(f"all, but less often on {names(behind)}", style="yellow")
+    seen = " seen" * any(name not in moment.workers for name in moment.layout.names)
+    return Cell(
+        f"all {len(everyone):,} replicas{seen}" if len(everyone) > 1 else f"the one replica{seen}", style="green"
+    )
+
+
+def gpu_trouble(sample: ev.GpuSample) -> str:
+    troubles = [
+        sample.fault,
+        *(f"Xid {xid}" for xid in sample.xids),
+        wording.plural(sample.ecc_errors, "ECC error") if sample.ecc_errors else "",
+        *(f"throttled: {reason}" for reason in sample.throttles),
+    ]
+    return ", ".join(filter(None, troubles))
+
+
+def gpus(moment: Moment) -> Table:
+    def reading(value: int | None, unit: str) -> Cell:
+        return BLANK if value is None else Cell(f"{value}{unit}", value)
+
+    users = defaultdict(list)
+    for number, sample in moment.lane_gpus.items():
+        users[sample.host, sample.address].append(moment.name(moment.layout.lanes[number]))
+    several_hosts = len({host for host, _ in moment.gpus}) > 1
+    rows = []
+    for (host, address), sample in moment.gpus.items():
+        used, total = sample.memory_used, sample.memory_total
+        memory = Cell(f"{used / 2**30:.1f}/{total / 2**30:.0f} GiB", used) if used is not None and total else BLANK
+        peers = f"no peer access to {wording.listed(sample.no_peer_access)}" * bool(sample.no_peer_access)
+        trouble = ", ".join(filter(None, [gpu_trouble(sample), peers]))
+        rows.append([
+            Cell(f"{host} " * several_hosts + address.lstrip("0").removeprefix(":")),
+            Cell(wording.listed(users[host, address])) if users[host, address] else BLANK,
+            Cell(sample.name, style=MUTED), reading(sample.utilisation, "%"), memory, reading(sample.watts, " W"),
+            reading(sample.celsius, " °C"), sized(sample.pcie_rate, "/s"), sized(sample.nvlink_rate, "/s"),
+            Cell(trouble, style="red") if trouble else Cell("none", style=MUTED),
+        ])  # fmt: skip
+    return Table(_GPU_COLUMNS, rows)

@@ -1,0 +1,93 @@
+"""Lines of styled text. Views use the terminal's named colours, which the UI maps to its theme."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator
+from functools import cache
+from itertools import zip_longest
+
+from rich.console import Console, ConsoleOptions
+from rich.text import Text
+
+from tracetui import events as ev
+from tracetui import wording
+
+MUTED = "bright_black"
+PLACE = "cyan"
+BLAME = "bold red"
+SEVERITY_COLOURS = {"deadlock": "red", "failure": "red", "mismatch": "magenta", "stall": "yellow", "note": "blue"}
+MOST_CHARACTERS = 4000
+
+
+@cache
+def console() -> Console:
+    """Rich wants one for wrapping and for looking up styles. It never prints."""
+    return Console(width=80, height=25)
+
+
+def plain(text: str, style: str = "") -> Text:
+    """One line of anyone's text, which is never read as markup."""
+    return Text(wording.printable(text[:MOST_CHARACTERS]).replace("\n", " ").replace("\t", " "), style, end="")
+
+
+def joined(*parts: Text | str, between: str = "") -> Text:
+    return Text(between, end="").join(plain(part) if isinstance(part, str) else part for part in parts if part)
+
+
+def dotted(*parts: Text | str) -> Text:
+    return joined(*[piece for part in parts if part for piece in (plain(" · ", MUTED), part)][1:])
+
+
+def fitted(text: Text, width: int, right: bool = False) -> Text:
+    """Exactly this many cells wide."""
+    spare = width - text.cell_len
+    if spare >= 0:
+        return joined(" " * spare, text) if right else joined(text, " " * spare)
+    text = text.copy() if width > 0 else Text()
+    text.truncate(max(width, 0), overflow="ellipsis", pad=True)
+    return text
+
+
+def spread(left: Text, right: Text, width: int) -> Text:
+    """One at each end of a line. The left one gives way."""
+    return joined(fitted(left, width - right.cell_len), right)
+
+
+def wrapped(text: Text, width: int, lead: Text | str = "") -> list[Text]:
+    """A paragraph that hangs from its lead."""
+    lead = joined(lead)
+    lines = text.wrap(console(), max(width - lead.cell_len, 10))
+    for line in lines:
+        line.rstrip()
+    return [joined(" " * lead.cell_len if number else lead, line) for number, line in enumerate(lines)]
+
+
+def side_by_side(columns: list[list[Text]], width: int) -> list[Text]:
+    rows = zip_longest(*columns, fillvalue=Text())
+    return [joined(*(fitted(cell, width) for cell in row), between="   ") for row in rows]
+
+
+def clock(microseconds: int, resolution: int = ev.SECOND // 10) -> str:
+    """Time into the run, as `1:05.3`, with as many decimals as the resolution needs."""
+    seconds, fraction = divmod(max(microseconds, 0), ev.SECOND)
+    minutes, seconds = divmod(seconds, 60)
+    whole = f"{minutes // 60}:{minutes % 60:02}:{seconds:02}" if minutes >= 60 else f"{minutes}:{seconds:02}"
+    decimals = max(7 - len(str(max(resolution, 1))), 0)
+    return f"{whole}.{f'{fraction:06}'[:decimals]}" if decimals else whole
+
+
+def percent(share: float) -> str:
+    return "<1%" if 0 < share < 0.005 else f"{share:.0%}"
+
+
+class Lines:
+    """A Rich renderable that sets its lines for the width that it is given."""
+
+    def __init__(self, make: Callable[[int], Iterable[Text]]) -> None:
+        self._make = make
+
+    def __rich_console__(self, console: Console, options: ConsoleOptions) -> Iterator[Text]:
+        for line in self._make(options.max_width):
+            line = Text.assemble(line, no_wrap=True, overflow="ellipsis")
+            line.rstrip()
+            yield line
