@@ -33,6 +33,7 @@ def train_step(batch: tf.Tensor) -> tf.Tensor:
     return strategy.reduce("MEAN", strategy.run(replica_step, args=(batch,)), axis=None)
 
 
+tf.data.experimental.enable_debug_mode()  # No autotuning: its thread can hold up the exit for many seconds.
 dataset = tf.data.Dataset.from_generator(read_batches, output_signature=tf.TensorSpec((1024, 256)))
 batches = strategy.distribute_datasets_from_function(lambda _: dataset.repeat())
 for step, batch in zip(range(220), batches):
