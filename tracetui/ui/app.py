@@ -14,6 +14,7 @@ from textual.screen import Screen
 
 from tracetui import wording
 from tracetui.errors import UserError
+from tracetui.recording.blocks import Kind
 from tracetui.ui import bars, keys, theme
 from tracetui.ui.canvas import Canvas
 from tracetui.ui.dialogs import Choice, Help, Question
@@ -30,6 +31,7 @@ from tracetui.ui.playhead import Mode
 from tracetui.ui.prompt import Prompt
 from tracetui.ui.session import Session
 from tracetui.ui.timeline.view import CHROME, TimelineView
+from tracetui.views.moment import on_gpu
 from tracetui.views.verdict import verdict_text
 
 TICK = 0.1
@@ -69,9 +71,9 @@ class Viewer(App[None]):
         self.verdict = VerdictPane(session)
         self.stacks: StacksPane = StacksPane(session)
         self.output: OutputPane = OutputPane(session)
-        self._selected = SelectionPane(session)
+        self._gpus, self._selected = GpusPane(session), SelectionPane(session)
         tables = CollectivesPane(session), ReplicasPane(session), FunctionsPane(session)
-        self._panes = [self.verdict, *tables, SequencePane(session), self.stacks, GpusPane(session), self.output]
+        self._panes = [self.verdict, *tables, SequencePane(session), self.stacks, self.output]
         self.timeline: TimelineView = TimelineView(session, self.redraw)
         self.pane_view: PaneView = PaneView(self.verdict, self.redraw)
         self._header, self._tabs, self._footer = Canvas("header"), bars.ButtonBar("tabs"), bars.ButtonBar("footer")
@@ -186,7 +188,9 @@ class Viewer(App[None]):
 
     @property
     def panes(self) -> list[Pane]:
-        return [*self._panes, *[self._selected] * bool(self.session.selection)]
+        recording = self.session.recording
+        gpus = bool(recording.index[Kind.GPUS]) or any(map(on_gpu, recording.roster.layout.lanes))
+        return [*self._panes, *[self._gpus] * gpus, *[self._selected] * bool(self.session.selection)]
 
     def show(self, pane: AnyPane) -> AnyPane:
         self.pane_view.pane = pane

@@ -28,7 +28,8 @@ def header(session: Session, width: int) -> Text:
     if session.live and latest and not moment.verdict:  # looking back must not hide that it hangs now
         badges.append(plain(f" NOW: {latest.severity.upper()} ", f"bold reverse {SEVERITY_COLOURS[latest.severity]}"))
     pace = ""
-    if leader.period and moment.t - leader.last_step < max(3 * leader.period, ev.SECOND):
+    over = moment.has_happened(moment.roster.finished)
+    if leader.period and not over and moment.t - leader.last_step < max(3 * leader.period, ev.SECOND):
         rate = ev.SECOND / leader.period
         pace = f"{rate:,.{int(rate < 100)}f}/s" if rate >= 1 else f"{wording.duration(leader.period)} each"
     warnings = [label for label in session.warnings() if label.upper() != state.word]

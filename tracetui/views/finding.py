@@ -19,8 +19,8 @@ _MOST_GROUPS = 4
 _TWO_COLUMNS = 116
 
 
-def finding_lines(moment: Moment, finding: ev.Finding, width: int) -> list[Text]:
-    """Notes and what has cleared are kept short."""
+def finding_lines(moment: Moment, finding: ev.Finding, width: int, context: int = 2) -> list[Text]:
+    """Notes and what has cleared are kept short. `context`: lines of source on each side of a cited one."""
     colour = MUTED if finding.cleared else SEVERITY_COLOURS[finding.severity]
     when = f"from {clock(finding.began - moment.recording.begin)}"
     if finding.cleared:
@@ -35,9 +35,11 @@ def finding_lines(moment: Moment, finding: ev.Finding, width: int) -> list[Text]
         _mark_names(summary, blamed)
     bar = plain("┃ ", colour)
     lines = [joined(bar, line) for line in (title, *wrapped(summary, width - 2))]
-    lines += wrapped(plain(finding.advice), width, plain("Next  ", f"bold {MUTED if finding.cleared else 'green'}"))
+    if finding.advice:
+        lead = plain("Then  ", f"bold {MUTED}") if finding.cleared else plain("Next  ", "bold green")
+        lines += wrapped(plain(finding.advice), width, lead)
     if ev.stands(finding):
-        lines += _sides(moment, finding, width)
+        lines += _sides(moment, finding, width, context)
         lines += [Text()] * bool(finding.evidence)
     for evidence in finding.evidence:
         lines += wrapped(plain(evidence), width, plain("• " if ev.stands(finding) else "    • ", MUTED))
@@ -51,16 +53,15 @@ def _mark_names(text: Text, names: list[str]) -> None:
             text.stylize(BLAME, len(before), len(before) + len(name))
 
 
-def _sides(moment: Moment, finding: ev.Finding, width: int) -> list[Text]:
-    if width >= _TWO_COLUMNS and finding.culprits and finding.waiting:
-        half = (width - 3) // 2
-        return side_by_side(
-            [_side(moment, finding.culprits, True, half), _side(moment, finding.waiting, False, half)], half
-        )
-    return _side(moment, finding.culprits, True, width) + _side(moment, finding.waiting, False, width)
+def _sides(moment: Moment, finding: ev.Finding, width: int, context: int) -> list[Text]:
+    beside = width >= _TWO_COLUMNS and finding.culprits and finding.waiting
+    each = (width - 3) // 2 if beside else width
+    culprits = _side(moment, finding.culprits, True, each, context)
+    waiting = _side(moment, finding.waiting, False, each, context)
+    return side_by_side([culprits, waiting], each) if beside else culprits + waiting
 
 
-def _side(moment: Moment, parties: list[ev.Party], blamed: bool, width: int) -> list[Text]:
+def _side(moment: Moment, parties: list[ev.Party], blamed: bool, width: int, context: int) -> list[Text]:
     """Those who do the same at the same line are told once."""
     alike = defaultdict(list)
     for party in parties:
@@ -74,7 +75,7 @@ def _side(moment: Moment, parties: list[ev.Party], blamed: bool, width: int) -> 
         doing = f" {_PLURALS.get(verb, verb) if len(names) > 1 else verb} {rest}"
         who = plain(wording.listed([*names[:2], "others"] if capped else names), BLAME if blamed else "bold")
         lines += [Text(), *wrapped(joined(who, doing), width, plain("✗ ", BLAME) if blamed else plain("○ ", "yellow"))]
-        lines += source.excerpt(moment.roster, group[0].frames, width, colour="red" if blamed else "yellow")
+        lines += source.excerpt(moment.roster, group[0].frames, width, context, "red" if blamed else "yellow")
     if len(alike) > _MOST_GROUPS:
         lines.append(plain(f"  and {len(alike) - _MOST_GROUPS} more at other lines", MUTED))
     return lines

@@ -4,11 +4,13 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
+from rich.text import Text
+
 from tracetui import events as ev
 from tracetui import wording
 from tracetui.timeline import State
 from tracetui.views.moment import NOT_OBSERVED, Moment, on_gpu
-from tracetui.views.text import SEVERITY_COLOURS, clock
+from tracetui.views.text import SEVERITY_COLOURS, clock, plain, wrapped
 
 _WORDS = {"deadlock": "DEADLOCK", "failure": "FAILED", "mismatch": "MISMATCH", "stall": "STALLED"}
 _LONG_PAUSE = 2 * ev.SECOND
@@ -90,7 +92,7 @@ def _progress(moment: Moment, traced: bool) -> Health:
 
 
 def warnings(moment: Moment) -> dict[str, str]:
-    """What is missing from the evidence: a few words, and then a sentence."""
+    """What is missing from the evidence: a few words, and then a sentence unless a finding has said it."""
     recording, roster = moment.recording, moment.roster
     found = {}
     if roster.finished is None and not moment.running:
@@ -111,8 +113,14 @@ def warnings(moment: Moment) -> dict[str, str]:
     if missing := unobserved(moment):
         found[f"{len(missing)} not observed"] = f"{wording.has(missing, 'is', 'are')} not observed."
     if limitations := [text for text, t in roster.limitations.items() if moment.is_latest or t <= moment.t]:
-        found["partly traced"] = " ".join(f"{text.rstrip('.')}." for text in limitations[:10])
+        told = " ".join(text for finding in moment.findings for text in (finding.summary, *finding.evidence))
+        found["partly traced"] = " ".join(f"{text.rstrip('.')}." for text in limitations[:10] if text not in told)
     return found
+
+
+def warning_lines(found: dict[str, str], width: int) -> list[Text]:
+    sentences = filter(None, found.values())
+    return [line for text in sentences for line in wrapped(plain(text), width, plain("! ", "bold yellow"))]
 
 
 def timing_remarks(moment: Moment) -> list[str]:

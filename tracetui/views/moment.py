@@ -17,6 +17,7 @@ from tracetui.roster import Lane, Member
 from tracetui.timeline import State
 
 NOT_OBSERVED = "not observed"
+CLEAN_EXIT = "exited 0"
 _GPU_ROUND = 3 * ev.SECOND
 _VERBS = {"import": "imports TensorFlow", "startup": "joins the cluster", "coordinator": "waits for workers"}
 _SHOWS_FIRST = [State.WAIT, State.TRANSFER, State.TRACING, State.INPUT, State.STARTUP, State.INFERRED, State.COMPUTE]

@@ -75,8 +75,7 @@ def _opening(moment: Moment, width: int) -> Iterator[Text]:
     elif moment.verdict and moment.roster.finished:
         sentences.append(f"The job {wording.exit_status(moment.roster.finished.code)}.")
     yield from wrapped(plain(" ".join(sentences)), width, plain(f"■ {state.word}  ", f"bold {state.colour}"))
-    for warning in health.warnings(moment).values():
-        yield from wrapped(plain(warning), width, plain("! ", "bold yellow"))
+    yield from health.warning_lines(health.warnings(moment), width)
 
 
 def _section(title: str, lines: list[Text], width: int) -> list[Text]:

@@ -14,7 +14,7 @@ from tracetui.model import Key
 from tracetui.roster import Lane
 from tracetui.views.moment import Moment, site_place
 from tracetui.views.tables import signature
-from tracetui.views.text import BLAME, MUTED, PLACE, fitted, joined, plain
+from tracetui.views.text import BLAME, MUTED, PLACE, fitted, joined, plain, short_place, spread
 
 BEFORE, AFTER = 8, 3
 _NARROWEST = 30
@@ -22,7 +22,7 @@ _MARKS = {
     ev.DONE: ("✓", "green"),
     ev.FAILED: ("✗ failed", "red"),
     ev.SKIPPED: ("↷ skipped", "red"),
-    ev.CUT: ("… never done", "yellow"),
+    ev.CUT: ("… unfinished", "yellow"),
     ev.OPEN: ("… waits", "yellow"),
 }
 
@@ -88,15 +88,15 @@ class Sequence:
         labels = [f"{key[1]}" + f"·{key[2] + 1}" * bool(key[2]) for key in self._keys]
         margin = max(len("instance"), *map(len, labels)) + 2
         shown = columns[: max((width - margin) // _NARROWEST, 2)]
-        each = min((width - margin) // len(shown) - 2, 72)
+        each = min((width - margin) // len(shown) - 3, 72)
 
         def line(label: Text, cells: list[Text]) -> Text:
-            return joined(fitted(label, margin), *(fitted(cell, each) for cell in cells), between="  ")
+            return joined(fitted(label, margin), *(fitted(cell, each) for cell in cells), between="   ")
 
         lines = [line(plain("  instance", f"bold {MUTED}"), [self._heading(lanes) for lanes in shown])]
         for key, label in zip(self._keys, labels):
             marked = plain(f"▶ {label}", BLAME) if key == self.divergence else plain(f"  {label}", MUTED)
-            lines.append(line(marked, [self._cell(key, lanes[0]) for lanes in shown]))
+            lines.append(line(marked, [self._cell(key, lanes[0], each) for lanes in shown]))
         if others := [self._moment.name(lane) for lanes in columns[len(shown) :] for lane in lanes]:
             lines.append(plain(f"No room for {wording.listed(others)}.", MUTED))
         return lines
@@ -107,7 +107,7 @@ class Sequence:
         who = wording.listed(names) if len(names) < 3 else f"{names[0]} and {len(names) - 1:,} more"
         return plain(who + " ◀" * blamed, BLAME if blamed else "bold")
 
-    def _cell(self, key: Key, lane: Lane) -> Text:
+    def _cell(self, key: Key, lane: Lane, width: int) -> Text:
         parts, roster = self._meetings[key], self._moment.roster
         part = parts.get(lane)
         if part is None:
@@ -121,4 +121,6 @@ class Sequence:
         what = " ".join(filter(None, [site.kind, site.op, wording.tensor(site), wording.purpose(site)]))
         differs = len({other.site for other in parts.values()}) > 1
         mark = plain("≠", BLAME) if differs and key == self.divergence else plain(*_MARKS[part.status])
-        return joined(mark, plain(site_place(site), PLACE), plain(what, "bold" * differs), between=" ")
+        place = site_place(site)
+        where = plain(f" {short_place(place, max(width // 4, width - len(what) - 16))}" * bool(place), PLACE)
+        return spread(joined(mark, plain(what, "bold" * differs), between=" "), where, width)

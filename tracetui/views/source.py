@@ -53,8 +53,11 @@ def excerpt(roster: Roster, frames: ev.Frames, width: int, context: int = 2, col
     for number, body in zip(numbers, bodies):
         here = number == frame.line
         gutter = f"  {'▶' if here else ' '} {number:>{len(str(numbers[-1]))}} │ "
-        line = joined(plain(gutter, colour if here else MUTED), code(body))
-        line.stylize("bold" if here else "none")
-        lines.append(line)
+        lead, text = plain(gutter, colour if here else MUTED), code(body).copy()
+        text.stylize("bold" if here else "")
+        # The line that matters is never cut off.
+        room = max(width - len(gutter), 1)
+        pieces = text.divide(range(room, len(text), room)) if here else [text]
+        lines += [joined(plain("│ ".rjust(len(gutter)), colour) if n else lead, p) for n, p in enumerate(pieces)]
     lines += [joined(plain("  from ", MUTED), cited(caller)) for caller in frames[1:4]]
     return [fitted(line, width) for line in lines]

@@ -72,7 +72,8 @@ def _named(frame: ev.Frame) -> str:
 def _steps(frames: ev.Frames, unfolded: bool) -> list[_Step]:
     """Outermost first. Hosts may keep the script in different folders, so only a file's name counts."""
     steps = []
-    runs = [(user, list(run)) for user, run in groupby(reversed(frames), lambda frame: frame.user)]
+    theirs = [frame for frame in reversed(frames) if "/tracetui_probes/" not in frame.file] or frames[::-1]
+    runs = [(user, list(run)) for user, run in groupby(theirs, lambda frame: frame.user)]
     for user, run in runs:
         if user:
             steps += [_Step(_named(frame), frame) for frame in run]

@@ -9,7 +9,7 @@ from rich.cells import cell_len
 from rich.text import Text
 
 from tracetui import wording
-from tracetui.views.text import MUTED, dotted, fitted, joined, plain
+from tracetui.views.text import MUTED, PLACE, dotted, fitted, joined, plain, short_place
 
 _GAP = 2
 _NARROWEST = 14
@@ -67,10 +67,11 @@ class Setting:
         return sum(sizes) + _GAP * (len(self.widths) - 1) - width
 
     def line(self, cells: Sequence[Cell]) -> Text:
-        parts = (
-            fitted(plain(cells[number].text, cells[number].style), width, self.columns[number].numeric)
-            for number, width in self.widths.items()
-        )
+        parts = []
+        for number, width in self.widths.items():
+            text, _, style = cells[number]
+            shown = plain(short_place(text, width) if style == PLACE else text, style)
+            parts.append(fitted(shown, width, self.columns[number].numeric))
         return joined(*parts, between=" " * _GAP)
 
     def heading(self, marked: int | None = None) -> Text:
@@ -82,7 +83,7 @@ class Setting:
         cut = (
             joined(plain(f"{column.title} ", MUTED), cell.text)
             for number, (column, cell) in enumerate(zip(self.columns, cells))
-            if cell.text and cell != BLANK and _width(cell.text) > self.widths.get(number, 0)
+            if cell != BLANK and cell.style != PLACE and _width(cell.text) > self.widths.get(number, 0)
         )
         return dotted(*cut)
 

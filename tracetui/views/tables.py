@@ -15,6 +15,7 @@ from tracetui.views.states import LOOKS
 from tracetui.views.table import BLANK, Cell, Column, Table, count, lasting, sized
 from tracetui.views.text import BLAME, MUTED, PLACE, percent
 
+_ENOUGH_TO_TELL = 5
 _COLLECTIVE_COLUMNS = [
     Column("where"), Column("collective"), Column("count", True), Column("bytes", True, 1), Column("p50", True),
     Column("p99", True, 2), Column("wait", True), Column("transfer", True, 3), Column("bandwidth", True, 4),
@@ -66,16 +67,17 @@ def collectives(moment: Moment) -> tuple[Table, list[ev.Site]]:
         payload, took = wording.payload(site), totals.wait + totals.transfer
         rate = payload * totals.count * ev.SECOND / totals.transfer if payload and totals.transfer else None
         rows.append([
-            Cell(site_place(site) or "–", style=PLACE), Cell(described(site)), count(totals.meetings), sized(payload),
-            lasting(totals.percentile(0.5)), lasting(totals.percentile(0.99)), _share(totals.wait, took, "yellow"),
-            _share(totals.transfer, took, "magenta"), sized(rate, "/s"), _usually_last(moment, totals),
+            Cell(site_place(site) or "–", style=PLACE), Cell(described(site)), count(totals.meetings),
+            sized(payload or None), lasting(totals.percentile(0.5)), lasting(totals.percentile(0.99)),
+            _share(totals.wait, took, "yellow"), _share(totals.transfer, took, "magenta"), sized(rate, "/s"),
+            _usually_last(moment, totals),
         ])  # fmt: skip
     return Table(_COLLECTIVE_COLUMNS, rows), [site for site, _ in merged]
 
 
 def _usually_last(moment: Moment, totals: SiteTotals) -> Cell:
     times = sum(totals.last.values())
-    if not times:
+    if times < _ENOUGH_TO_TELL:
         return BLANK
     track = max(totals.last, key=totals.last.__getitem__)
     lane, share = moment.roster.lane(track), totals.last[track] / times
@@ -110,9 +112,11 @@ def replicas(moment: Moment) -> Table:
             *(_share(spent[state], sum(spent), LOOKS[state].colour if spent[state] else MUTED) for state in states),
             Cell("" if activity.state is not None else activity.verb),
         ])  # fmt: skip
-    if {row[-1].text for row in rows} in ({""}, {"exited 0"}):
-        return Table(columns, [row[:-1] for row in rows])
-    return Table([*columns, Column("state")], rows)
+    # A host or a state that all share says nothing of any one.
+    dull = {n for n in (1, len(columns)) if len({row[n].text for row in rows}) < 2}
+    columns.append(Column("state"))
+    kept = [n for n in range(len(columns)) if n not in dull]
+    return Table([columns[n] for n in kept], [[row[n] for n in kept] for row in rows])
 
 
 def replica_remarks(moment: Moment) -> list[str]:

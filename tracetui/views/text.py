@@ -48,6 +48,12 @@ def fitted(text: Text, width: int, right: bool = False) -> Text:
     return text
 
 
+def short_place(place: str, width: int) -> str:
+    """A long file name gives way, never the line number."""
+    file, colon, line = place.rpartition(":")
+    return place if len(place) <= width else f"{file[: max(width - len(line) - 2, 1)]}…{colon}{line}"
+
+
 def spread(left: Text, right: Text, width: int) -> Text:
     """One at each end of a line. The left one gives way."""
     return joined(fitted(left, width - right.cell_len), right)

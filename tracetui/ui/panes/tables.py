@@ -133,7 +133,7 @@ class FunctionsPane(TablePane):
 
 class GpusPane(TablePane):
     title = "GPUs"
-    nothing = "No GPU has been sampled: the job's hosts have none, or no NVIDIA driver."
+    nothing = "No GPU has been sampled by this time. `tracetui doctor` checks that the driver answers."
 
     def table(self, moment: Moment) -> Table:
         return tables.gpus(moment)

@@ -8,6 +8,7 @@ from tracetui import events as ev
 from tracetui.ui.panes.output import latest_lines, styled
 from tracetui.ui.panes.pane import Pane, Sheet
 from tracetui.views.finding import finding_lines
+from tracetui.views.health import warning_lines
 from tracetui.views.text import MUTED, clock, plain, wrapped
 
 _MOST_FINDINGS = 30
@@ -21,11 +22,9 @@ class VerdictPane(Pane):
     def sheet(self, width: int, height: int) -> Sheet:
         session, moment = self.session, self.session.moment
         lines = [Text()] * (height > 16 or not moment.verdict)
-        warnings = [
-            line for text in session.warnings().values() for line in wrapped(plain(text), width, plain("! ", "yellow"))
-        ]
+        warnings = warning_lines(session.warnings(), width)
         if moment.verdict:
-            return Sheet.of([*lines, *self._finding_lines(width), *warnings])
+            return Sheet.of([*lines, *self._finding_lines(width, height), *warnings])
         health = session.health()
         lines += wrapped(plain(health.sentence, "bold"), width, plain("● ", health.colour))
         ahead = [f for f in moment.roster.findings() if f.raised > moment.t and f.severity != "note"]
@@ -33,16 +32,24 @@ class VerdictPane(Pane):
             first = min(ahead, key=lambda finding: finding.raised)
             at = clock(first.raised - session.recording.begin)
             lines.append(plain(f"  A {first.severity} is found at {at}: press n to go there.", "yellow"))
-        lines += [*warnings, Text(), *self._finding_lines(width)]
+        lines += [*warnings, Text(), *self._finding_lines(width, height)]
         if output := latest_lines(session.moment, height - len(lines) - 1):
             lines += [plain("Latest output", f"bold {MUTED}"), *(styled(line.text) for line in output)]
         return Sheet.of(lines)
 
-    def _finding_lines(self, width: int) -> list[Text]:
-        moment = self.session.moment
+    def _finding_lines(self, width: int, height: int) -> list[Text]:
+        moment, context = self.session.moment, min(max(height // 8, 1), 3)
         findings = sorted(moment.findings, key=lambda f: (not ev.stands(f), 0 if ev.stands(f) else -f.raised))
-        key = width, moment.layout, [id(finding) for finding in findings], sum(map(len, moment.roster.sources.values()))
+        key = (
+            width,
+            context,
+            moment.layout,
+            [id(finding) for finding in findings],
+            sum(map(len, moment.roster.sources.values())),
+        )
         if key != self._findings[0]:
-            lines = [line for f in findings[:_MOST_FINDINGS] for line in (*finding_lines(moment, f, width), Text())]
+            lines = [
+                line for f in findings[:_MOST_FINDINGS] for line in (*finding_lines(moment, f, width, context), Text())
+            ]
             self._findings = key, lines
         return self._findings[1]

@@ -9,17 +9,18 @@ from tracetui import wording
 from tracetui.timeline import Mix, State
 from tracetui.ui.timeline.folding import Row
 from tracetui.views.meeting import Meeting
-from tracetui.views.moment import Activity, Moment
+from tracetui.views.moment import CLEAN_EXIT, Activity, Moment
 from tracetui.views.states import LOOKS
 from tracetui.views.tables import gpu_trouble
-from tracetui.views.text import BLAME, MUTED, PLACE, joined, percent, plain, spread
+from tracetui.views.text import BLAME, MUTED, PLACE, joined, percent, plain, short_place, spread
 
 GPU_WIDTH = 10
+_SHORTEST_PLACE = 8
 
 
 def is_lasting(activity: Activity, t: int) -> bool:
     """Anything shorter would flicker while the timeline moves."""
-    return activity.state is None or 0 < activity.since < t - ev.SECOND
+    return (activity.state is None and activity.verb != CLEAN_EXIT) or 0 < activity.since < t - ev.SECOND
 
 
 def name(moment: Moment, row: Row, in_full: bool) -> Text:
@@ -39,7 +40,7 @@ def gpu(moment: Moment, row: Row) -> Text:
         return plain(faults[0], BLAME)
     busy = [sample.utilisation for sample in samples if sample.utilisation is not None]
     used = [sample.memory_used / 2**30 for sample in samples if sample.memory_used is not None]
-    figures = f"{sum(busy) / len(busy):3.0f}%" if busy else "    "
+    figures = f"{sum(busy) / len(busy):3.0f}%" if busy else " " * 4 * bool(used)
     figures += f" {sum(used) / len(used):3.0f}G" if used else ""
     return plain(f"{figures}!", "red") if any(map(gpu_trouble, samples)) else plain(figures, MUTED)
 
@@ -49,9 +50,8 @@ def doing(moment: Moment, lane: int, width: int) -> Text:
     colour = LOOKS[activity.state].colour if activity.state is not None else MUTED
     place = wording.place(party.frames[0]) if party and party.frames else activity.place
     verb = plain(f"◀ {activity.verb}", BLAME) if party else plain(activity.verb, colour)
-    where = plain(f" {place}" if place else "", PLACE)
-    if verb.cell_len + where.cell_len > width:
-        return verb
+    room = width - verb.cell_len - 1
+    where = plain(f" {short_place(place, room)}" if place and room >= _SHORTEST_PLACE else "", PLACE)
     longer = joined(verb, plain(activity.detail, MUTED), between=" ")
     return spread(longer if longer.cell_len + where.cell_len <= width else verb, where, width)
 

@@ -21,6 +21,7 @@ _TINTED = (State.WAIT, State.TRANSFER, State.INPUT, State.TRACING)
 # A cell's code is the state behind the bar times 8, plus the bar's height, plus these flags.
 EMPTY, FADED, PLAYHEAD, ARRIVAL = 0, 1 << 7, 1 << 8, 1 << 9
 _FADE = 0.68
+_FAINT = 0.3
 
 
 def codes(mix: Mix, urgent: NDArray[np.bool_]) -> Ints:
@@ -44,7 +45,9 @@ def look(code: int, palette: Palette | None) -> tuple[str, Style]:
     if palette is None:
         return glyph, Style(dim=bool(code & FADED))
     page, ink = palette.colour("background"), palette.colour(LOOKS[State.COMPUTE].colour if bar else behind.colour)
-    paper = page.blend(palette.colour(behind.colour), palette.tint) if state in _TINTED else page
+    paper = page.blend(
+        palette.colour(behind.colour), palette.tint * (1 if bar or code >= PLAYHEAD else _FAINT) * (state in _TINTED)
+    )
     if code & FADED:
         ink, paper = ink.blend(page, _FADE), paper.blend(page, _FADE)
     return glyph, Style(color=palette.foreground if code >= PLAYHEAD else ink.rich_color, bgcolor=paper.rich_color)

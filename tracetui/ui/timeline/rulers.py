@@ -98,11 +98,10 @@ def axis(recording: Recording, edges: Ints, playhead: int) -> Line:
     ruler, begin = Ruler(edges, "─"), recording.begin
     each, latest = int(edges[1] - edges[0]), int(edges[-1]) - begin
     for interval in _intervals():
-        if interval >= each * (len(clock(latest, interval)) + 5):
+        if interval >= each * (len(clock(latest, interval)) + 6):
             break
     for offset in range(-(-(int(edges[0]) - begin) // interval) * interval, latest, interval):
-        ruler.write(ruler.cell(begin + offset), "┴")
-        ruler.write(ruler.cell(begin + offset) + 1, clock(offset, interval))
+        ruler.write(ruler.cell(begin + offset), f"┴ {clock(offset, interval)} ")
     x = min(ruler.cell(playhead), len(ruler.cells) - 1)
     left = right = x
     while 0 < left < len(ruler.cells) and ruler.cells[left][0] not in "─┴":  # no half-hidden label
@@ -131,7 +130,7 @@ def step_strip(recording: Recording, edges: Ints, slowest: Ints, window: tuple[i
             ruler.write(start, spark * (x + 1 - start), "yellow" if took > _SLOW * usual else "blue")
     for finding, begin, end in extents(recording):
         if finding.severity != "note" and (covered := ruler.between(begin, end)):
-            ruler.write(covered.start, "▇" * len(covered), SEVERITY_COLOURS[finding.severity])
+            ruler.write(covered.start, "▇".ljust(len(covered), "━"), SEVERITY_COLOURS[finding.severity])
     for x in ruler.between(*window) if window else ():
         glyph, style = ruler.cells[x]
         ruler.cells[x] = glyph, f"{style} underline on black"

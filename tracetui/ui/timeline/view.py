@@ -53,7 +53,7 @@ class TimelineView(Canvas):
         spent = np.einsum("lcs->ls", mix)
         rows = self._choose_rows(spent, room, fill)
         lanes = dict(zip(map(id, rows), self._lanes(rows, mix, spent, palette, width >= _WIDE)))
-        gaps = 2 * len(rows) - 1 <= room and (fill or room > _MOST_FOLDED_ROWS)
+        gaps = 2 * len(rows) - 1 <= room and (len(rows) == 2 or room > _MOST_FOLDED_ROWS)
         self._rows = [entry for row in rows for entry in ((None, row) if gaps else (row,))][gaps:]
         body = [lanes[id(row)] if row else self._gap() for row in self._rows]
         body = body or [self._row(Text(), segments(plain("Waiting for the job to start.", MUTED)))]
@@ -62,7 +62,7 @@ class TimelineView(Canvas):
         now = plain(clock(moment.t - session.recording.begin, min(each, ev.SECOND // 10)), "bold")
         self.show([
             self._title(width, rows),
-            self._row(plain("step", MUTED), marks, gpu=plain("GPU  mem".rjust(9), MUTED)),
+            self._row(plain("step", MUTED), marks, gpu=plain(" GPU  mem" * bool(moment.lane_gpus), MUTED)),
             *body,
             self._row(plain("time", MUTED), rulers.axis(session.recording, self._edges, moment.t), now),
             self._strip(),
@@ -100,7 +100,7 @@ class TimelineView(Canvas):
         if selection and selection.complete and selection.spans:
             last = moment.roster.lane(selection.spans[-1].track)
             pinned.update(number for number, lane in enumerate(moment.layout.lanes) if lane == last)
-        return fold(spent, situations, pinned, room if fill else min(room, _MOST_FOLDED_ROWS))
+        return fold(spent, situations, pinned, room if fill else min(max(room * 2 // 3, 3), _MOST_FOLDED_ROWS))
 
     def _lanes(self, rows: list[Row], mix: Mix, spent: Mix, palette: Palette | None, wide: bool) -> list[Line]:
         if not rows:
@@ -124,9 +124,9 @@ class TimelineView(Canvas):
 
     def _playhead_cell(self) -> int | None:
         session = self._session
-        x = rulers.Ruler(self._edges).cell(session.playhead.t)
-        shown = not (session.selection or session.moment.is_latest) and 0 <= x < len(self._edges) - 1
-        return x if shown else None
+        ruler = rulers.Ruler(self._edges)
+        x, last = ruler.cell(session.playhead.t), min(ruler.cell(session.recording.end) - 1, len(ruler.cells))
+        return x if 0 <= x < last and not session.selection else None
 
     def _light_up(self, row: Row, codes: Ints, selection: meeting.Meeting) -> None:
         ruler, lanes = rulers.Ruler(self._edges), self._session.moment.layout.lanes
@@ -142,7 +142,7 @@ class TimelineView(Canvas):
         session, moment, lane = self._session, self._session.moment, row.lanes[0]
         if session.selection:
             return captions.arrival(moment, session.selection, row)
-        still = session.playhead.mode is Mode.PAUSED and len(row.lanes) == 1
+        still = session.playhead.mode is Mode.PAUSED and len(row.lanes) == 1 and not moment.is_latest
         if row.alike and (still or lane in moment.culprits or captions.is_lasting(moment.activities[lane], moment.t)):
             return captions.doing(moment, lane, self._right)
         return captions.shares(spent, self._right)
