@@ -49,6 +49,8 @@ _written = attrgetter("last")
 class SpanBlock(NamedTuple):
     ended: Rows
     in_flight: Rows
+    steps: Rows
+    """These are among the ended too, but are often wanted alone."""
 
 
 def open_file(path: Path) -> BinaryIO:
@@ -79,6 +81,8 @@ class Recording:
         self.damage: dict[int, str] = {}
         """What could not be read, by offset."""
         self.begin = self.end = 0
+        self.changed = 0
+        """When the job last did anything: heartbeats and GPU samples come regardless."""
         self._offset = len(blocks.FILE_HEADER)
         self._note_bytes = 0
         self._row_counts = [0]
@@ -107,6 +111,7 @@ class Recording:
             if block.last < self.end:
                 self.damage[block.offset] = "a block is out of order"
                 continue
+            self.changed = self.changed if self._is_routine(block) else block.last
             self.index[block.kind].append(block)
             self.begin, self.end = self.begin or block.first, block.last
             if block.kind == Kind.NOTES:
@@ -117,6 +122,12 @@ class Recording:
         if self._offset != before and len(self.roster.layout.lanes) > MOST_LANES:
             raise UserError(f"{self.path} has more than {MOST_LANES:,} replicas, which is the limit")
         return self._offset != before
+
+    def _is_routine(self, block: Block) -> bool:
+        if block.kind != Kind.SPANS:
+            return block.kind in (Kind.GPUS, Kind.SUMMARY, Kind.TOTALS)
+        earlier = self.index[Kind.SPANS]
+        return block.first == block.last and bool(earlier) and earlier[-1].items == block.items
 
     def _was_replaced(self) -> bool:
         try:
@@ -159,8 +170,8 @@ class Recording:
         ended = rows[:, ev.STATUS] < ev.OPEN
         while cache and self._cached_rows > _CACHED_ROWS:
             self._cached_rows -= sum(map(len, cache.popitem(last=False)[1])) + _ROWS_PER_ENTRY
-        cache[number] = SpanBlock(timeline.pick(rows, ended), timeline.pick(rows, ~ended))
-        self._cached_rows += len(rows) + _ROWS_PER_ENTRY
+        cache[number] = SpanBlock(*(timeline.pick(rows, part) for part in (ended, ~ended, timeline.is_step(rows))))
+        self._cached_rows += sum(map(len, cache[number])) + _ROWS_PER_ENTRY
         return cache[number]
 
     def dumps(self) -> list[list[Block]]:
@@ -194,7 +205,10 @@ class Recording:
 
     def spans(self, t0: int, t1: int) -> Rows:
         """Every span that touches this window, and some beside it."""
-        parts = [self._span_block(number) for number in self._covering(t0, t1)]
+        return self._spans_in(self._covering(t0, t1))
+
+    def _spans_in(self, numbers: range) -> Rows:
+        parts = [self._span_block(number) for number in numbers]
         return _joined([*(part.ended for part in parts), *(part.in_flight for part in parts[-1:])])
 
     def spans_before(self, t: int, wanted: int) -> Rows:
@@ -214,7 +228,7 @@ class Recording:
         stored = self.index[Kind.SPANS]
         for number in range(self._covering(t, t).start, len(stored)):
             if stored[number].first < stored[number].last or number == len(stored) - 1:
-                yield _joined(list(self._span_block(number)))
+                yield _joined(list(self._span_block(number)[:2]))
 
     def has_detail(self, t0: int, t1: int) -> bool:
         trimmed = self.roster.trimmed
@@ -273,14 +287,17 @@ class Recording:
                 return found, stored[number].last
         return Totals(), 0
 
-    def _spans_since(self, since: int, t: int) -> Rows:
+    def _blocks_since(self, since: int, t: int) -> range:
         """Those that were written after `since`, up to those that cover `t`."""
         stored = self.index[Kind.SPANS]
-        return self.spans(since + 1, max(t, since + 1)) if stored and stored[-1].last > since else NO_ROWS
+        return self._covering(since + 1, max(t, since + 1)) if stored and stored[-1].last > since else range(0)
+
+    def _steps_since(self, since: int, t: int) -> Rows:
+        return _joined([self._span_block(number).steps for number in self._blocks_since(since, t)])
 
     def totals(self, t: int) -> Totals:
         totals, since = self._stored_totals(t)
-        rows = timeline.as_of(self._spans_since(since, t), t)
+        rows = timeline.as_of(self._spans_in(self._blocks_since(since, t)), t)
         number = bisect_right(self.index[Kind.SPANS], since, key=_written) - 1
         earlier = self._span_block(number).ended if number >= 0 and len(rows) else NO_ROWS
         totals.add(rows, _joined([timeline.pick(rows, rows[:, ev.STATUS] >= ev.OPEN), earlier]), self.roster, t)
@@ -289,8 +306,8 @@ class Recording:
     def step_totals(self, t: int) -> dict[int, TrackTotals]:
         """Like `totals(t).tracks`, but quicker, for only the steps are up to date."""
         totals, since = self._stored_totals(t)
-        rows = self._spans_since(since, t)
-        totals.add_steps(timeline.pick(rows, timeline.is_step(rows) & (rows[:, ev.END] <= t)))
+        rows = self._steps_since(since, t)
+        totals.add_steps(timeline.pick(rows, rows[:, ev.END] <= t))
         return totals.tracks
 
     def step_ends(self, t0: int, t1: int) -> list[tuple[int, int]]:
@@ -299,17 +316,17 @@ class Recording:
             return [(b.last, b.value) for b in self.index[Kind.TOTALS] if t0 <= b.last <= t1 and b.value]
         tracks = self.step_totals(t1)
         leader = max(tracks, key=lambda track: tracks[track].steps, default=0)
-        ended = _step_ends(self.spans(t0, t1), leader)
+        ended = _step_ends(self._steps_since(t0 - 1, t1), leader)
         ended = ended[(ended >= t0) & (ended <= t1)].tolist()
         return list(zip(ended, count(tracks[leader].steps - len(ended) + 1))) if leader in tracks else []
 
     def slowest_steps(self, edges: Ints) -> Ints:
         """The longest time from step to step that ended in each cell, for edges that span the run."""
         if self.is_exact(self.begin, self.end):
-            return peaks(*step_times(self.spans(self.begin, self.end), Totals()), edges)
+            return peaks(*step_times(self._steps_since(0, self.end), Totals()), edges)
         summaries = self.index[Kind.SUMMARY]
         totals, since = self._stored_totals(self.end)
-        times, values = ([part] for part in step_times(self._spans_since(since, self.end), totals))
+        times, values = ([part] for part in step_times(self._steps_since(since, self.end), totals))
         if len(summaries) > len(edges):
             times.append(np.array([(block.first + block.last) // 2 for block in summaries]))
             values.append(np.array([block.value for block in summaries]))
@@ -330,8 +347,7 @@ class Recording:
         totals, since = self._stored_totals(stored[number - 1].last if number else 0)
         if number < len(stored) and not self.has_detail(since, until):
             return until
-        rows = self._spans_since(since, until)
-        steps = timeline.pick(rows, timeline.is_step(rows))
+        steps = self._steps_since(since, until)
         found = []
         for track in np.unique(steps[:, ev.TRACK]).tolist():
             wanted = step - 1 - totals.tracks.get(track, TrackTotals()).steps
@@ -340,8 +356,8 @@ class Recording:
 
 
 def _joined(parts: list[Rows]) -> Rows:
-    return np.concatenate([NO_ROWS.T, *(part.T for part in parts)], axis=1).T
+    return np.concatenate([NO_ROWS.T, *(part.T for part in parts if len(part))], axis=1).T
 
 
-def _step_ends(rows: Rows, track: int) -> Ints:
-    return np.sort(rows[timeline.is_step(rows) & (rows[:, ev.TRACK] == track), ev.END])
+def _step_ends(steps: Rows, track: int) -> Ints:
+    return np.sort(steps[steps[:, ev.TRACK] == track, ev.END])

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import os
 import signal
 import threading
@@ -31,6 +32,7 @@ def watch(recording: Recording, job: Control | None = None) -> None:
             app.hung_up = True
 
     previous = signal.signal(signal.SIGHUP, hang_up) if hasattr(signal, "SIGHUP") else None
+    gc.freeze()  # a full collection would walk every loaded module, which takes as long as several frames
     try:
         app.run()
     finally:

@@ -79,7 +79,7 @@ class Viewer(App[None]):
         self._header, self._tabs, self._footer = Canvas("header"), bars.ButtonBar("tabs"), bars.ButtonBar("footer")
         self._prompt = Prompt(self.redraw)
         self._split = Split.BOTH
-        self._pacer = Pacer()
+        self._pacer = Pacer(session.recording)
         self._stale = self._drawing_soon = False
         self._shown_verdict = 0
         self._shown_selection: object = None
@@ -112,7 +112,8 @@ class Viewer(App[None]):
         news = session.news() if self._stale else []
         if news and session.playhead.mode is not Mode.FOLLOWING and session.live:
             self.say(f"{news[0].summary}. Press f to see it.", news[0].severity.upper())
-        if self._stale and (news or not session.live or self._pacer.rested()):
+        urgent = news or session.no_signal or not session.live
+        if self._stale and (urgent or self._pacer.rested(session.playhead.mode is Mode.PLAYING)):
             self._draw()
 
     def redraw(self) -> None:

@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
+from functools import lru_cache
 from itertools import zip_longest
 
 from rich.segment import Segment
-from rich.text import Text
+from rich.style import Style
+from rich.text import Span, Text
 from textual.geometry import Region
 from textual.strip import Strip
 from textual.widget import Widget
@@ -17,9 +19,14 @@ Line = list[Segment]
 
 
 def segments(text: Text) -> Line:
-    if not text.spans:
-        return [Segment(text.plain, console().get_style(text.style))]
-    return list(text.render(console()))
+    return _segments(text.plain, text.style, tuple(text.spans))
+
+
+@lru_cache(1024)
+def _segments(characters: str, style: Style | str, spans: tuple[Span, ...]) -> Line:
+    if not spans:
+        return [Segment(characters, console().get_style(style))]
+    return list(Text(characters, style, spans=list(spans)).render(console()))
 
 
 class Canvas(Widget):
@@ -28,6 +35,7 @@ class Canvas(Widget):
     def __init__(self, id: str) -> None:
         super().__init__(id=id)
         self._lines: list[Line] = []
+        self._base = Style()
 
     def show(self, lines: Iterable[Text | Line]) -> None:
         old, self._lines = self._lines, [segments(line) if isinstance(line, Text) else line for line in lines]
@@ -36,7 +44,11 @@ class Canvas(Widget):
         if changed:
             self.refresh(*changed)
 
+    def render_lines(self, crop: Region) -> list[Strip]:
+        self._base = self.rich_style  # too slow to look up for every line
+        return super().render_lines(crop)
+
     def render_line(self, y: int) -> Strip:
-        base = self.rich_style
+        base = self._base
         line = self._lines[y] if y < len(self._lines) else []
         return Strip(Segment.apply_style(line, base)).adjust_cell_length(self.size.width, base)

@@ -4,18 +4,23 @@ from __future__ import annotations
 
 import time
 
-SHARE_OF_A_CORE = 0.12
-LONGEST_WAIT = 2
+from tracetui.recording.reader import Recording
+
+BUSY_SHARE, IDLE_SHARE = 0.13, 0.015
+LONGEST_WAIT = 2.5
 """Seconds."""
 
 
 class Pacer:
-    def __init__(self) -> None:
+    def __init__(self, recording: Recording) -> None:
+        self._recording = recording
         self._wall = self._cpu = 0.0
+        self._changed = 0
 
     def drawing(self) -> None:
-        self._wall, self._cpu = time.monotonic(), time.process_time()
+        self._wall, self._cpu, self._changed = time.monotonic(), time.process_time(), self._recording.changed
 
-    def rested(self) -> bool:
-        waited = time.monotonic() - self._wall
-        return waited >= min((time.process_time() - self._cpu) / SHARE_OF_A_CORE, LONGEST_WAIT)
+    def rested(self, moving: bool) -> bool:
+        """`moving`: the screen changes even if the job does nothing."""
+        share = BUSY_SHARE if moving or self._recording.changed != self._changed else IDLE_SHARE
+        return time.monotonic() - self._wall >= min((time.process_time() - self._cpu) / share, LONGEST_WAIT)

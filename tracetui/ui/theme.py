@@ -13,7 +13,7 @@ from textual.theme import Theme
 _NAMES = ("red", "green", "yellow", "blue", "magenta", "cyan")
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Palette:
     name: str
     background: str

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from functools import cached_property
+from functools import cache, cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -31,6 +31,10 @@ class Activity(NamedTuple):
     since: int = 0
     detail: str = ""
     place: str = ""
+
+
+def _prominence(activity: Activity) -> tuple[int, int]:
+    return _SHOWS_FIRST.index(activity.state or State.COMPUTE), -activity.since
 
 
 def user_frames(site: ev.Site) -> ev.Frames:
@@ -101,17 +105,16 @@ class Moment:
     def activities(self) -> list[Activity]:
         """By lane number."""
         seen = self._open_activities() if self.recording.has_detail(self.t, self.t) else None
+        idle = Activity("detail trimmed") if seen is None else Activity("in Python", State.PYTHON)
         activities = []
         for lane in self.layout.lanes:
             member = self.workers.get(lane.worker)
-            own = [*seen.get(lane, ()), *seen.get(Lane(lane.worker, ""), ())] if seen else []
-            busy = min(own, key=lambda a: (_SHOWS_FIRST.index(a.state or State.COMPUTE), -a.since), default=None)
+            own = seen.get(lane, []) + seen.get(Lane(lane.worker, ""), []) if seen else []
+            busy = min(own, key=_prominence) if own else None
             if unseen := self._why_unseen(lane, member):
                 activities.append(busy if busy and member is None else Activity(unseen))
             else:
-                activities.append(
-                    busy or (Activity("detail trimmed") if seen is None else Activity("in Python", State.PYTHON))
-                )
+                activities.append(busy or idle)
         return activities
 
     def _why_unseen(self, lane: Lane, member: Member | None) -> str:
@@ -128,26 +131,28 @@ class Moment:
         return "" if member.process.traced else "no TensorFlow yet"
 
     def _open_activities(self) -> dict[Lane, list[Activity]]:
-        rows = timeline.as_of(self.recording.spans(self.t, self.t), self.t)
+        roster, rows = self.roster, timeline.as_of(self.recording.spans(self.t, self.t), self.t)
         is_open = rows[:, ev.STATUS] >= ev.OPEN
-        ops = timeline.collectives(rows, self.roster, self.t + 1)
-        waiting = set(map(tuple, ops.rows[ops.ready > self.t].tolist()))
-        found = defaultdict(list)
-        for span in map(ev.Span._make, rows[is_open].tolist()):
-            if span.track in self.roster.tracks and not self.roster.owner(span.track).helper:
-                found[self.roster.lane(span.track)].append(self._activity(span, span in waiting))
+        ops = timeline.collectives(rows, roster, self.t + 1)
+        unmet = set(map(tuple, ops.rows[ops.ready > self.t, ev.GROUP : ev.TURN + 1].tolist()))
+        found, described = defaultdict(list), cache(self._described)
+        for track, site, group, instance, turn, begin in rows[is_open, : ev.START].tolist():
+            if track in roster.tracks and not roster.owner(track).helper:
+                meets = (State.WAIT if (group, instance, turn) in unmet else State.TRANSFER) if group else None
+                verb, state, _, detail, place = described(site, meets, turn & ev.INFERRED)
+                found[roster.lane(track)].append(Activity(verb, state, begin, detail, place))
         return found
 
-    def _activity(self, span: ev.Span, waiting: bool) -> Activity:
-        site = self.roster.site(span.site)
-        if span.group:
-            verb, state = ("waits", State.WAIT) if waiting else ("transfers", State.TRANSFER)
-            return Activity(verb, state, span.begin, f"in {site.kind}", site_place(site))
-        state = timeline.state_of(site, span.turn)
+    def _described(self, site_id: int, meets: State | None, flags: int) -> Activity:
+        site = self.roster.site(site_id)
+        if meets:
+            verb = "waits" if meets == State.WAIT else "transfers"
+            return Activity(verb, meets, 0, f"in {site.kind}", site_place(site))
+        state = timeline.state_of(site, flags)
         if site.kind in _VERBS:
-            return Activity(_VERBS[site.kind], state, span.begin)
+            return Activity(_VERBS[site.kind], state)
         verb = {State.INPUT: "input", State.TRACING: "tracing", State.TRANSFER: "copies"}.get(state, "runs")
-        return Activity(verb, state, span.begin, site.name, site_place(site))
+        return Activity(verb, state, 0, site.name, site_place(site))
 
     @cached_property
     def gpus(self) -> dict[tuple[str, str], ev.GpuSample]:

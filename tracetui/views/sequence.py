@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
+from functools import cache
 from typing import NamedTuple
 
 import numpy as np
@@ -49,7 +50,7 @@ class Sequence:
 
     def _gather(self, t: int, focus: Key | None = None) -> dict[Key, dict[Lane, _Part]]:
         moment, roster = self._moment, self._moment.roster
-        rows = moment.recording.spans_before(t, 4 * BEFORE * max(len(moment.layout.lanes), 4))
+        rows = moment.recording.spans_before(t, 2 * BEFORE * max(len(moment.layout.lanes), 32))
         if focus:
             later = timeline.as_of(moment.recording.spans(t, min(t + ev.SECOND, moment.t)), moment.t)
             rows = np.concatenate([rows, later])
@@ -65,9 +66,10 @@ class Sequence:
         sites = np.unique(rows[near, ev.SITE]).tolist()
         same = {site: first_of.setdefault(signature(roster.site(site)), site) for site in sites}
         meetings: dict[Key, dict[Lane, _Part]] = defaultdict(dict)
-        for row in rows[near[np.argsort(place[near], kind="stable")]].tolist():
-            part = _Part(same[row[ev.SITE]], min(row[ev.STATUS], ev.OPEN))
-            meetings[row[ev.GROUP], row[ev.INSTANCE], row[ev.TURN]][roster.lane(row[ev.TRACK])] = part
+        rows = rows[near[np.argsort(place[near], kind="stable")]]
+        lane, part = cache(roster.lane), cache(lambda site, status: _Part(same[site], min(status, ev.OPEN)))
+        for track, site, group, instance, turn, status in zip(*rows.T[[*range(ev.BEGIN), ev.STATUS]].tolist()):
+            meetings[group, instance, turn][lane(track)] = part(site, status)
         return dict(meetings)
 
     def _columns(self) -> list[list[Lane]]:

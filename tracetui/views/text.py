@@ -7,7 +7,7 @@ from functools import cache
 from itertools import zip_longest
 
 from rich.console import Console, ConsoleOptions
-from rich.text import Text
+from rich.text import Span, Text
 
 from tracetui import events as ev
 from tracetui import wording
@@ -25,13 +25,30 @@ def console() -> Console:
     return Console(width=80, height=25)
 
 
+def _one_line(text: str) -> str:
+    text = text[:MOST_CHARACTERS]
+    return text if text.isprintable() else wording.printable(text).replace("\n", " ").replace("\t", " ")
+
+
 def plain(text: str, style: str = "") -> Text:
     """One line of anyone's text, which is never read as markup."""
-    return Text(wording.printable(text[:MOST_CHARACTERS]).replace("\n", " ").replace("\t", " "), style, end="")
+    return Text(_one_line(text), style, end="")
 
 
 def joined(*parts: Text | str, between: str = "") -> Text:
-    return Text(between, end="").join(plain(part) if isinstance(part, str) else part for part in parts if part)
+    """Like Text.join, but cheaper: every line on the screen comes through here several times."""
+    pieces: list[str] = []
+    spans, at = [], 0
+    for part in filter(None, parts):
+        at += len(between) * bool(pieces)
+        piece = _one_line(part) if isinstance(part, str) else part.plain
+        if isinstance(part, Text):
+            if part.style:
+                spans.append(Span(at, at + len(piece), part.style))
+            spans += [Span(at + start, at + end, style) for start, end, style in part.spans]
+        pieces.append(piece)
+        at += len(piece)
+    return Text(between.join(pieces), end="", spans=spans)
 
 
 def dotted(*parts: Text | str) -> Text:
@@ -41,7 +58,9 @@ def dotted(*parts: Text | str) -> Text:
 def fitted(text: Text, width: int, right: bool = False) -> Text:
     """Exactly this many cells wide."""
     spare = width - text.cell_len
-    if spare >= 0:
+    if not spare:
+        return text
+    if spare > 0:
         return joined(" " * spare, text) if right else joined(text, " " * spare)
     text = text.copy() if width > 0 else Text()
     text.truncate(max(width, 0), overflow="ellipsis", pad=True)

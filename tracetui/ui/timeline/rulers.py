@@ -69,10 +69,10 @@ def marks(recording: Recording, edges: Ints) -> Line:
                 ruler.write(ruler.cell(t), "╷")
         free = 0
         consecutive = steps[-1][1] - steps[0][1] == len(steps) - 1
-        for t, number in steps:
+        for t, number in steps[-steps[0][1] % every :: every] if consecutive else steps:
             label = f"{number:,}╷"  # a step's number stands before its end
             x = ruler.cell(t) - len(label) + 1
-            if x >= free and not (consecutive and number % every):
+            if x >= free:
                 ruler.write(x, label)
                 free = x + len(label) + 1
     trimmed = recording.roster.trimmed

@@ -194,7 +194,7 @@ class TimelineView(Canvas):
         return self._row(plain("whole run", MUTED), strip, plain(caption, MUTED))
 
     def _legend(self, width: int, spent: Mix, palette: Palette | None) -> Line:
-        line = segments(plain("─ ", MUTED))
+        line = [*segments(plain("─ ", MUTED))]
         present = [state for state in State if spent[:, state].any()]
         for state in sorted({*present, State.COMPUTE, State.WAIT}):
             line += [cells.sample(state, palette), *segments(plain(f" {LOOKS[state].name}  ", MUTED))]
