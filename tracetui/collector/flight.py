@@ -14,6 +14,8 @@ Key = tuple[int, int, int]
 """Track, group and instance."""
 _LAUNCHING = ("call", "session", "launch")
 _GENERATION = 20_000
+_TOO_LARGE = 2**56
+"""For a time, a key or a thread. Only a mangled line has such a number."""
 
 
 class Channel(NamedTuple):
@@ -53,6 +55,8 @@ class Flight:
         self._caller = 0
 
     def enter(self, t: int, thread: int, number: int, keys: list[bytes]) -> None:
+        if not (0 < t < _TOO_LARGE and 0 <= thread < _TOO_LARGE):
+            raise ValueError
         activity = self._catalogue.activities[number]
         plans = self.plan(keys, number) if keys else []
         self._threads[thread].append(_Entered(activity, number, t, plans, self._sightings))
@@ -74,6 +78,8 @@ class Flight:
         self._lasting[device, group, instance] = site
 
     def leave(self, t: int, thread: int, failed: bool) -> None:
+        if not 0 < t < _TOO_LARGE:
+            raise ValueError
         stack = self._threads.get(thread)
         if not stack:
             return  # it was entered before a fork or a gap
@@ -84,7 +90,7 @@ class Flight:
                 self._used.clear()
         for plan in entered.plans:
             site = self._planned.pop(plan, None)
-            if site and not failed and self.logged and plan[0] != b"*":
+            if site and not failed and self.logged and plan[0] != b"*" and abs(plan[2]) < _TOO_LARGE:
                 self._skip(plan, site, t)
         if failed and entered.activity.kind in _LAUNCHING:
             self.close_ops(t, ev.FAILED, since=entered.begin)  # failing to resolve logs no end
@@ -121,6 +127,8 @@ class Flight:
         return self._turns.get(key) or self._older_turns.get(key, 0)
 
     def arrive(self, t: int, channel: Channel, instance: int, kind: str) -> list[int]:
+        if abs(instance) > _TOO_LARGE:
+            raise ValueError
         track, group, group_key, device = channel
         key, plan = (track, group, instance), (device, group_key, instance)
         site = self._planned.pop(plan, None) or self._site_without_plan(plan, kind)

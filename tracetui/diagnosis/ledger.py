@@ -60,6 +60,9 @@ class Ledger:
 
     def review(self, now: int, final: bool = False, impatient: bool = False) -> list[Finding]:
         """The versions of findings that are new. `impatient`: the user is ending the job, so any wait counts."""
+        ending = self.model.roster.ending
+        if ending and not ending.by_signal and now > ending.t:
+            return []  # what follows is our own doing
         diagnosis = diagnose(self.model, now, SECOND if impatient else self.stall_after)
         changed = []
         for key, entry in list(self._entries.items()):

@@ -40,6 +40,5 @@ def end_processes(find: Callable[[], Iterable[psutil.Process]], grace: float) ->
             return [process.pid for process in known]
         for process in known if waited >= grace else known & new:
             with suppress(psutil.Error):
-                for number in [signal.SIGKILL] if waited >= grace else [signal.SIGTERM, signal.SIGCONT]:
-                    process.send_signal(number)
+                process.send_signal(signal.SIGKILL if waited >= grace else signal.SIGTERM)
         time.sleep(0.05)

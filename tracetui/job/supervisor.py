@@ -7,6 +7,7 @@ import os
 import resource
 import shutil
 import signal
+import subprocess
 from contextlib import suppress
 from typing import NoReturn
 
@@ -39,7 +40,7 @@ class Supervisor:
         mask = signal.pthread_sigmask(signal.SIG_BLOCK, {*self._signals, signal.SIGCHLD})
         ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)  # orphans stay findable
         self._collector = launch.CollectorProcess(settings)
-        self._running: set[int] = set()
+        self._running: dict[int, subprocess.Popen[bytes]] = {}
         self._code = 0
         self._interrupts = 0
         environment = launch.original_environment()
@@ -47,28 +48,33 @@ class Supervisor:
         if settings.logs:
             environment.setdefault("PYTHONUNBUFFERED", "1")  # as prompt as it would be on a terminal
         for worker, variables in (launch.local_cluster(workers) if workers else {"": {}}).items():
-            log = settings.logs.get(worker)
-            streams = [(os.POSIX_SPAWN_OPEN, fd, log, os.O_WRONLY | os.O_APPEND, 0) for fd in (1, 2) if log]
+            log = os.open(settings.logs[worker], os.O_WRONLY | os.O_APPEND) if settings.logs else None
             try:
-                pid = os.posix_spawnp(
-                    command[0],
+                process = subprocess.Popen(
                     command,
-                    environment | variables,
-                    file_actions=streams,
-                    setsigmask=mask,
-                    setsigdef=(signal.SIGPIPE, signal.SIGXFSZ),  # Python ignores these for itself
+                    env=environment | variables,
+                    stdout=log,
+                    stderr=log,
+                    close_fds=False,  # MPI hands its ranks open descriptors
+                    preexec_fn=lambda: signal.pthread_sigmask(signal.SIG_SETMASK, mask),
                 )
             except OSError as error:
                 for started in (self._collector.process.pid, *self._running):
                     os.kill(started, signal.SIGKILL)
                 remove_folder(self._collector.folder)
                 raise UserError(f"cannot run {command[0]}: {error.strerror}", 126) from error
-            self._running.add(pid)
-            self._collector.tell("started", pid)
+            self._running[process.pid] = process
+            self._collector.tell("started", process.pid)
         self._witness = Witness(lambda pid: self._collector.tell("witness", pid))
 
     def wait(self) -> int:
         """The job's exit code, negative for a signal."""
+        try:
+            return self._wait()
+        finally:
+            self._witness.dismiss()
+
+    def _wait(self) -> int:
         while self._running:
             self._next_signal()
         self._collector.tell("finished", self._code)
@@ -119,7 +125,7 @@ class Supervisor:
                     continue
                 self._collector.tell("reaped", pid, code)
                 if pid in self._running:
-                    self._running.remove(pid)
+                    self._running.pop(pid).returncode = code
                     self._code = self._code or code
 
 

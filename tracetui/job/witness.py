@@ -32,13 +32,20 @@ class Witness:
             self._announce(self.pid)
         os.close(stdin)
 
+    def dismiss(self) -> None:
+        os.close(self._lifeline)
+        with suppress(OSError):
+            if self.pid and not os.waitpid(self.pid, os.WNOHANG)[0]:
+                os.kill(self.pid, signal.SIGKILL)
+                os.waitpid(self.pid, 0)
+
     def got(self, number: int) -> bool:
         time.sleep(_SENDER_LAG_S)
         with suppress(OSError):
             match = re.search(r"ShdPnd:\s*(\w+)", Path(f"/proc/{self.pid}/status").read_text())
             if pending := int(match[1], 16) if match else 0:
                 self._seen |= {n for n in range(1, signal.NSIG) if pending >> (n - 1) & 1}
-                os.close(self._lifeline)
+                self.dismiss()
                 self._start()
         seen = number in self._seen
         self._seen.discard(number)

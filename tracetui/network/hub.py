@@ -196,7 +196,7 @@ def serve(
     try:
         endpoint = wire.Endpoint(listen, key, serve=True)
     except (zmq.ZMQError, OSError) as error:
-        raise UserError(f"cannot listen on {listen}: {error.strerror}") from error
+        raise UserError(f"cannot listen on {listen}: {str(error.strerror).partition(' (addr=')[0]}") from error
     alerts, stop = Alerts(None, "."), []
     for number in (signal.SIGTERM, signal.SIGINT):
         signal.signal(number, lambda *_: stop.append(True))

@@ -147,18 +147,21 @@ def _next_instance_key(launcher: Any) -> Any:
     return _SiteLauncher.draw(_SiteLauncher(launcher, state.launching) if state.launching else launcher)
 
 
+def _constant(value: Any) -> Any:
+    utilities = find("framework.tensor_util")
+    return utilities.constant_value(value) if utilities.is_tf_type(value) else value
+
+
 def _raw_site(op_name: str, arguments: dict[str, Any]) -> bytes:
     """Describe a collective op that no launcher made, if its keys are constants."""
     kind = next((kind for word, kind in _RAW_KINDS.items() if word in op_name), None)
-    constant = find("framework.tensor_util").constant_value
-    keys = [constant(arguments.get(name)) for name in ("group_size", "group_key", "instance_key")]
+    keys = [_constant(arguments.get(name)) for name in ("group_size", "group_key", "instance_key")]
     if kind is None or any(key is None for key in keys):
         return b""
     size, group, instance = map(int, keys)
     tensor = arguments.get("input")
     if tensor is None:
-        dtype, stated = find("framework.dtypes").as_dtype(arguments["T"]).name, arguments["shape"]
-        stated = stated if isinstance(stated, (list, tuple)) or hasattr(stated, "dims") else constant(stated)
+        dtype, stated = find("framework.dtypes").as_dtype(arguments["T"]).name, _constant(arguments["shape"])
         shape = None if stated is None else tuple(None if n is None else int(n) for n in stated)
     else:
         dtype, shape = _dtype(tensor), _shape(tensor)

@@ -1,0 +1,161 @@
+"""The rules, on jobs made of events."""
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from simulated import GROUP, REDUCE, Simulated, blamed
+
+from tracetui import events as ev
+from tracetui.events import SECOND
+
+
+@pytest.fixture
+def job(tmp_path):
+    simulated = Simulated(tmp_path / "job.ttrace", workers=3)
+    simulated.steps(10)
+    return simulated
+
+
+def test_a_stall_is_raised_within_six_seconds_and_clears(job):
+    job.wait_in(0, 2)
+    assert job.after(4.9) == []
+    (finding,) = job.after(1.1)
+    assert (finding.kind, finding.severity, blamed(finding)) == ("absent-member", "stall", ["worker:1"])
+    job.wait_in(1)
+    job.release()
+    assert job.after(0.5) == []
+    assert len(job.engine.roster.findings()) == 1
+
+
+def test_a_skipped_collective_is_a_deadlock_within_two_seconds(job):
+    job.engine.add_spans([(2, REDUCE, GROUP, job.instance, 0, job.now, 0, job.now, ev.SKIPPED)])
+    job.wait_in(0, 2)
+    job.wait_in(1, ahead=1)
+    (finding,) = job.after(2)
+    assert (finding.kind, finding.severity, blamed(finding)) == ("skipped-collective", "deadlock", ["worker:1"])
+
+
+def test_thresholds_are_learnt_for_each_site(job):
+    job.site(9, 25)
+    job.step(sites=dict.fromkeys(range(3), 9))
+    job.step(late={0: 60 * SECOND}, sites=dict.fromkeys(range(3), 9))
+    job.wait_in(1, 2, site=9)
+    assert job.after(100) == []
+    assert blamed(job.after(25)[0]) == ["worker:0"]
+
+
+def test_minute_long_steps_do_not_cry_wolf(tmp_path):
+    job = Simulated(tmp_path / "job.ttrace")
+    job.steps(3, compute=60 * SECOND)
+    job.wait_in(0)
+    assert job.after(60) == []
+
+
+def test_all_arrived_and_nothing_finished_is_the_transport(job):
+    job.wait_in(0, 1, 2)
+    (finding,) = job.after(6)
+    assert (finding.kind, blamed(finding)) == ("transport", [])
+
+
+@pytest.mark.parametrize(
+    "details, says",
+    [({"dtype": "float64"}, "dtype"), ({"op": "MEAN"}, "reduce op"), ({"wire": (5,), "shapes": ((5,),)}, "shape")],
+)
+def test_the_member_that_leaves_the_majority_is_blamed(job, details, says):
+    job.site(9, 20, **details)
+    job.step(sites={2: 9})
+    (finding,) = job.after(1)
+    assert (finding.severity, blamed(finding)) == ("mismatch", ["worker:2"])
+    assert f"members disagree in {says}" in finding.summary
+
+
+def test_one_reduction_written_in_two_branches_is_no_fault(job):
+    for identity, line, side in ((8, 22, True), (9, 24, False)):
+        job.site(identity, line, arms=((21, side),))
+    job.step(sites={0: 8, 1: 9, 2: 9})
+    job.step(sites={0: 9, 1: 8, 2: 9})
+    assert job.after(1) == []
+
+
+@pytest.mark.parametrize(
+    "ending, kind, says",
+    [
+        ({"code": -9, "out_of_memory": True, "memory": 3 << 30}, "out-of-memory", "out-of-memory killer"),
+        ({"code": -11}, "worker-crashed", "SIGSEGV"),
+        ({"code": 3}, "worker-exited", "code 3"),
+        ({"code": 0}, "early-exit", "code 0"),
+        ({"code": None}, "worker-killed", "ended abruptly"),
+    ],
+)
+def test_a_worker_that_is_gone_is_named_at_once(job, ending, kind, says):
+    job.wait_in(0, 2)
+    job.add(ev.Exited(t=job.now, process=2, **ending))
+    (finding,) = job.after(1)
+    assert (finding.kind, finding.severity, blamed(finding)) == (kind, "failure", ["worker:1"])
+    assert says in finding.summary
+
+
+def test_a_restarted_worker_is_no_duplicate_but_a_second_one_is(tmp_path):
+    restarted, doubled = (Simulated(tmp_path / name) for name in ("restarted", "doubled"))
+    restarted.add(ev.Exited(t=restarted.now, process=2, code=1))
+    for job in (restarted, doubled):
+        job.now += SECOND
+        job.join(1, process=50)
+    assert "duplicate-task" not in [finding.kind for finding in restarted.after(2)]
+    assert [finding.kind for finding in doubled.after(2)] == ["duplicate-task"]
+    assert restarted.engine.roster.layout.names == ["worker:0", "worker:1"]
+
+
+def test_a_host_that_is_not_seen_is_not_absent(tmp_path):
+    job = Simulated(tmp_path / "job.ttrace", local=[0])
+    job.steps(5)
+    job.wait_in(0)
+    (finding,) = job.after(6)
+    assert (finding.kind, blamed(finding)) == ("unobserved-member", [])
+    assert "worker:1 is not observed" in finding.summary
+
+
+def test_no_verdict_rests_on_a_gap(job):
+    job.add(ev.Gap(t=job.now + 1, process=2, lost=40))
+    job.wait_in(0, 2)
+    assert [blamed(finding) for finding in job.after(6)] == [[]]
+    assert "40 events lost" in job.notes()[0].summary
+
+
+def test_a_schedulers_signal_makes_no_failure(job):
+    job.add(ev.Ending(t=job.now, reason="SIGTERM", by_signal=True))
+    job.add(*(ev.Exited(t=job.now + 1000, process=process, code=-15) for process in (1, 2, 3)))
+    assert job.after(3) == []
+
+
+@pytest.mark.parametrize("device, named", [("CPU:0", [["worker:1"]]), ("GPU:0", [])])
+def test_a_straggler_is_a_note_but_not_from_a_gpus_arrival_alone(tmp_path, device, named):
+    job = Simulated(tmp_path / "job.ttrace", workers=3, device=device)
+    job.steps(300, compute=30_000, late={1: 30_000})
+    assert job.after(0.25) == []
+    assert [blamed(note) for note in job.notes()] == named
+    assert all("costs the others 49%" in note.summary for note in job.notes())
+
+
+@settings(max_examples=40)
+@given(st.lists(st.tuples(st.integers(0, 2), st.integers(0, 4 * SECOND)), min_size=1, max_size=12))
+def test_a_job_whose_members_all_come_in_time_gets_no_finding(tmp_path_factory, delays):
+    job = Simulated(tmp_path_factory.mktemp("job") / "job.ttrace", workers=3)
+    for late, delay in delays:
+        job.wait_in(*{0, 1, 2} - {late})
+        assert job.after(delay / SECOND) == []
+        job.wait_in(late)
+        job.release()
+    model = job.engine.model
+    assert [history.collectives for history in model.histories.values()] == [len(delays)] * 3
+    assert (model.meetings, job.engine.roster.findings()) == ({}, [])
+
+
+@settings(max_examples=40)
+@given(st.integers(2, 9), st.data())
+def test_exactly_those_who_are_absent_are_blamed(tmp_path_factory, workers, data):
+    absent = data.draw(st.sets(st.integers(0, workers - 1), min_size=1, max_size=workers - 1))
+    job = Simulated(tmp_path_factory.mktemp("job") / "job.ttrace", workers=workers)
+    job.steps(3)
+    job.wait_in(*data.draw(st.permutations(sorted(set(range(workers)) - absent))))
+    assert [blamed(finding) for finding in job.after(6)] == [[f"worker:{n}" for n in sorted(absent)]]

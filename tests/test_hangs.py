@@ -1,0 +1,138 @@
+"""What happens once a real job hangs: stacks, alerts, and ending it."""
+
+import json
+import os
+import signal
+import sys
+
+import pytest
+from harness import HANG, free_ports, lines_of, tf_config, tracetui, write_script
+
+from tracetui import events as ev
+from tracetui.recording.blocks import Kind
+
+pytestmark = pytest.mark.tensorflow
+
+
+def stuck_worker(finding):
+    return finding.kind == "absent-member" and "lock or event" in finding.advice
+
+
+def test_kill_after_keeps_the_evidence_alerts_and_leaves_nothing(jobs):
+    run = jobs.trace(HANG, "--workers", 2, "--kill-after", "1.5s", "--on-finding", "cat >> alerts")
+    assert run.finish() == 124
+    assert run.wait(lambda: not run.processes())
+    (finding,) = run.recording().roster.findings()
+    assert (finding.severity, finding.cleared, stuck_worker(finding)) == ("stall", None, True)
+    assert ([party.worker for party in finding.culprits], lines_of(finding.culprits)) == (
+        ["worker:1"],
+        {jobs.line("stuck")},
+    )
+    assert ([party.worker for party in finding.waiting], lines_of(finding.waiting)) == (
+        ["worker:0"],
+        {jobs.line("waits")},
+    )
+    assert "worker:1 did not move between two stack samples" in " ".join(finding.evidence)
+    assert run.stderr.count("STALL: worker:1 has not entered all-reduce") == 1
+    assert json.loads((jobs.folder / "alerts").read_text())["culprits"][0]["worker"] == "worker:1"
+    recording = run.recording()
+    assert {sample.method for sample in recording.events_before(Kind.STACKS, recording.end)} == {"py-spy"}
+    assert tracetui("report", run.path).returncode == 1
+
+
+def test_a_second_ctrl_c_ends_a_hung_job_whose_launcher_has_gone(jobs):
+    write_script(jobs.folder, HANG)
+    addresses = [f"127.0.0.1:{port}" for port in free_ports(2)]
+    launcher = f"""
+        import os, subprocess, sys
+        for config in {[tf_config(addresses, 0), tf_config(addresses, 1)]!r}:
+            last = subprocess.Popen([sys.executable, "train.py"], env=dict(os.environ, TF_CONFIG=config))
+        last.wait()
+    """
+    run = jobs.run([sys.executable, write_script(jobs.folder, launcher, "launch.py")])
+    run.verdict(stuck_worker)
+    os.killpg(run.process.pid, signal.SIGINT)
+    run.wait(lambda: "Ctrl-C again" in run.stderr)
+    os.killpg(run.process.pid, signal.SIGINT)
+    assert run.finish() == -signal.SIGINT
+    assert run.wait(lambda: not run.processes())
+    assert [stuck_worker(finding) for finding in run.recording().roster.findings() if ev.stands(finding)] == [True]
+
+
+def test_a_stall_that_ends_clears_itself_and_native_stacks_do_no_harm(jobs):
+    run = jobs.trace(HANG.replace("threading.Event().wait()", "wait_for('resume')"), "--workers", 2)
+    run.verdict(lambda finding: finding.kind == "absent-member")
+    control = run.control()
+
+    def native_samples(recording):
+        control.take_stacks(native=True)
+        return [s for s in recording.events_before(Kind.STACKS, recording.end) if "native" in s.method + s.problem]
+
+    assert all(sample.threads for sample in run.wait_on(native_samples))
+    run.tell("resume")
+    assert run.finish() == 0
+    assert not any(map(ev.stands, run.recording().roster.findings()))
+    assert "cleared after" in run.stderr
+
+
+@pytest.mark.parametrize(
+    "py_spy, holds_the_gil, says",
+    [
+        ("echo 'Error: Permission denied (os error 13)' >&2; exit 1", True, "SYS_PTRACE"),
+        ("exec sleep 600", False, "no answer"),
+    ],
+    ids=["denied", "hangs"],
+)
+def test_stacks_come_from_inside_when_py_spy_fails(jobs, py_spy, holds_the_gil, says):
+    write_script(jobs.folder, f"#!/bin/sh\n{py_spy}\n", "py-spy").chmod(0o700)
+    source = f"""
+        import ctypes
+        from setups import *
+        step = all_reduce_step(two_replicas())
+        step(), step(), step()
+        while True:
+            ctypes.{"PyDLL" if holds_the_gil else "CDLL"}(None).sleep(600)  # stuck
+    """
+    run = jobs.trace(source, "--stall-after", 1, env={"PATH": f"{jobs.folder}:{os.environ['PATH']}"})
+    finding = run.verdict(lambda finding: jobs.line("stuck") in lines_of(finding.culprits))
+    assert finding.kind == "no-progress"
+    assert says in " ".join(finding.evidence)
+    assert "from inside the process" in " ".join(finding.evidence)
+
+
+def test_dump_explains_a_job_that_was_started_without_tracetui(jobs):
+    write_script(jobs.folder, HANG.replace("threading.Event", "open('stuck', 'w'); threading.Event"))
+    addresses = [f"127.0.0.1:{port}" for port in free_ports(2)]
+    workers = [
+        jobs.start([sys.executable, "train.py"], f"w{n}", env={"TF_CONFIG": tf_config(addresses, n)}) for n in (0, 1)
+    ]
+    workers[1].wait((jobs.folder / "stuck").exists)
+    done = tracetui("dump", *(worker.process.pid for worker in workers), env={"COLUMNS": 200})
+    assert (
+        f"worker:1 (pid {workers[1].process.pid}) is blocked on a lock or event at train.py:{jobs.line('stuck')}"
+        in done.stdout
+    )
+    assert (
+        f"worker:0 (pid {workers[0].process.pid}) is waiting inside TensorFlow at train.py:{jobs.line('waits')}"
+        in done.stdout
+    )
+    missing = tracetui("dump", 2**22 + 1)
+    assert (missing.returncode, missing.stderr) == (2, f"tracetui: there is no process {2**22 + 1}\n")
+
+
+def test_the_default_demo_names_its_stuck_worker(jobs):
+    done = tracetui("demo", cwd=jobs.folder)
+    assert done.returncode == 124
+    assert "STALL: worker:1 has not entered" in done.stderr
+    assert "input pipeline" in done.stderr
+
+
+def test_doctor_traces_a_trial_job(jobs):
+    done = tracetui("doctor", cwd=jobs.folder)
+    assert done.returncode == 0, done.stdout
+    assert {("ok", "TensorFlow"), ("ok", "Collectives"), ("ok", "Stacks")} <= {
+        tuple(line.split()[:2]) for line in done.stdout.splitlines()
+    }
+    isolated = tracetui("doctor", "--", sys.executable, "-S", cwd=jobs.folder)
+    assert isolated.returncode == 1
+    assert "problem" in isolated.stdout

@@ -1,0 +1,83 @@
+"""SIGKILL the job, the collector or both at random moments."""
+
+import json
+import sys
+
+import pytest
+from harness import write_script
+
+from tracetui.recording.reader import Recording
+from tracetui.views.facts import report_facts
+
+pytestmark = pytest.mark.tensorflow
+TRIALS = 100
+
+# TensorFlow is imported once, and each trial is a fork of that process with a collector of its own.
+KILLER = """
+    import json, multiprocessing, random, signal, sys
+    from pathlib import Path
+    from setups import *
+    import psutil, tensorflow, tracetui
+    from tracetui.control import running_jobs
+
+    def train(name, done):
+        tracetui.install(name)
+        step = all_reduce_step(two_replicas())
+        while True:
+            step()
+            done.append(time.time())
+            time.sleep(0.01)
+
+    def trial(number):
+        chance, name, done = random.Random(number), f"{number}.ttrace", Steps()
+        job = multiprocessing.Process(target=train, args=[name, done])
+        job.start()
+        while not (done.count.value and Path(name).stat().st_size):
+            time.sleep(0.01)
+        folder = next(j.folder for j in running_jobs() if j.settings.root == job.pid)
+        collector = next(p for p in psutil.process_iter(["cmdline"]) if str(folder) in (p.info["cmdline"] or ()))
+        time.sleep(chance.uniform(0, 1.5))
+        victims = chance.choice([["job"], ["collector"], ["job", "collector"]])
+        now = time.time()
+        for victim in victims:
+            {"job": job, "collector": collector}[victim].kill()
+        job.kill()
+        while collector.is_running() and collector.status() != "zombie":
+            time.sleep(0.01)
+        due = sum(t < now - 1 for t in done.times[: done.count.value])
+        os.write(1, json.dumps([name, victims, due]).encode() + b"\\n")
+
+    class Steps:
+        def __init__(self):
+            self.times, self.count = multiprocessing.RawArray("d", 10_000), multiprocessing.RawValue("i")
+
+        def append(self, t):
+            self.times[self.count.value] = t
+            self.count.value += 1
+
+    def some(first):
+        for number in range(first, int(sys.argv[1]), 3):
+            trial(number)
+
+    for first in range(3):
+        multiprocessing.Process(target=some, args=[first]).start()
+"""
+
+
+def test_the_recording_opens_every_time_with_at_most_the_last_second_missing(jobs):
+    script = write_script(jobs.folder, KILLER)
+    killer = jobs.start([sys.executable, script, TRIALS], env={"TF_CPP_MIN_LOG_LEVEL": 3, "TMPDIR": jobs.folder})
+    for trials in range(TRIALS):
+        killer.wait(lambda: killer.stdout.count("\n") > trials)  # noqa: B023
+    for name, victims, due in map(json.loads, killer.stdout.splitlines()):
+        recording = Recording(jobs.folder / name)
+        recording.verify()
+        facts = report_facts(recording, running=False)
+        assert max((r["steps"] for worker in facts["workers"] for r in worker["replicas"]), default=0) >= due, name
+        assert facts["damage"] == []
+        if "collector" in victims:
+            assert facts["state"] == "cut short"
+        else:
+            assert [finding["kind"] for finding in facts["findings"] if finding["severity"] != "note"] == [
+                "worker-killed"
+            ]

@@ -1,0 +1,207 @@
+"""The spool's grammar. The NCCL, XLA and GPU lines are synthetic: built from TensorFlow's format strings."""
+
+import json
+from datetime import datetime, timedelta, timezone
+
+import pytest
+from hypothesis import example, given
+from hypothesis import strategies as st
+from simulated import T0, Simulated
+
+from tracetui import events as ev
+from tracetui.collector.catalogue import Catalogue
+from tracetui.collector.log_lines import line_time
+from tracetui.collector.output import OutputFile
+from tracetui.collector.parser import SpoolParser
+from tracetui.collector.source import Sources
+from tracetui.collector.stacks import parse_dump
+from tracetui_probes.masking import mask_command, mask_credentials, mask_values
+from tracetui_probes.native_log import MODULES, MessageFilter
+
+
+def absl(t, message, module="collective_ops", severity="I"):
+    return f"{severity}0000 00:00:{t // 10**6}.{t % 10**6:06}    4028 {module}.cc:831] {message}\n".encode()
+
+
+def tsl(t, message, module="collective_ops", severity="I", minutes=345):
+    local = datetime.fromtimestamp(t // 10**6, timezone(timedelta(minutes=minutes)))
+    return (
+        f"{local:%Y-%m-%d %H:%M:%S}.{t % 10**6:06}: {severity} tensorflow/core/kernels/{module}.cc:762] {message}\n"
+    ).encode()
+
+
+def stage(name, device, instance, op="ReduceV2(Add,Id)"):
+    words = {"arrive": "CompleteParams", "start": "ExecuteAsync start", "done": "ExecuteAsync done"}[name]
+    where = f"device /job:localhost/replica:0/task:0/device:{device} group 1 instance {instance}"
+    return f"Collective {words} for Node: {op} {where}" + " status OK" * (name == "done")
+
+
+def declare(kind, /, **fields):
+    return b"\x1eJ" + json.dumps({"type": kind, "t": T0, **fields}).encode() + b"\n"
+
+
+def parser_for(emit, level=0, visible_gpus=""):
+    catalogue = Catalogue(1, emit, Sources(emit, "/"))
+    return SpoolParser(catalogue, emit, MessageFilter(level, list(MODULES)), visible_gpus)
+
+
+@given(
+    st.sampled_from([absl, tsl]),
+    st.lists(st.tuples(st.integers(0, 3), st.integers(100, 103)), max_size=20),
+    st.randoms(),
+)
+def test_interleaved_ops_pair_up_however_the_spool_is_cut(style, ops, random):
+    queues = {key: [name for _ in range(ops.count(key)) for name in ("arrive", "start", "done")] for key in ops}
+    events, lines = [], []
+    while queues:
+        device, instance = key = random.choice(sorted(queues))
+        lines.append(style(T0 + len(lines), stage(queues[key].pop(0), f"CPU:{device}", instance)))
+        queues = {key: rest for key, rest in queues.items() if rest}
+    parser, cut = parser_for(events.append), random.randint(0, len(lines))
+    assert parser.feed(b"".join(lines[:cut]), T0) + parser.feed(b"".join(lines[cut:]), T0) == b""
+    devices = {event.id: event.device for event in events if isinstance(event, ev.Track)}
+    spans = [ev.Span(*row) for row in parser.flight.rows]
+    expected = {
+        (f"CPU:{device}", instance, turn) for device, instance in ops for turn in range(ops.count((device, instance)))
+    }
+    assert sorted((devices[span.track], span.instance, span.turn) for span in spans) == sorted(expected)
+    assert all(T0 <= span.begin < span.start < span.end for span in spans)
+    assert (parser.flight.open_rows(), parser.unreadable) == ([], 0)
+
+
+@given(st.integers(-48, 56), st.integers(0, 10**12), st.integers(-400 * 10**6, 400 * 10**6))
+def test_local_times_are_right_in_any_zone(quarters, t, lag):
+    assert line_time(tsl(T0 + t, "", minutes=15 * quarters), T0 + t + lag) == T0 + t
+
+
+PIECES = [
+    *(absl(T0, stage(name, "CPU:0", 100))[:-1] for name in ("arrive", "start", "done")),
+    *(declare("Site", id=1, kind="call", frames=[["a.py", 1, "f"]])[:-1], b'\x1eJ{"type":"Task"}', b"\x1eJ["),
+    *(b"\x1eE 1 1 1", b"\x1eE 1 1 1 CPU:0 1 100 1", b"\x1eL 2 1 1", b"\x1eL 2 1 0", b"\x1eS *", b"\x1eK CPU:0 1 100 9"),
+    *(b"\n", b"\n", b"\n", b"] ", b" instance ", b"9" * 30, b"-", b"\xff"),
+]
+
+
+@given(st.lists(st.sampled_from(PIECES) | st.binary(max_size=8), max_size=40))
+@example([PIECES[0], b"9" * 30, b"\n"])
+def test_nothing_in_a_spool_stops_the_collector(tmp_path_factory, pieces):
+    job = Simulated(tmp_path_factory.mktemp("job") / "job.ttrace", workers=1)
+    parser = parser_for(job.add)
+    assert b"\x1e" not in parser.feed(b"".join(pieces), T0)
+    parser.flight.cut(T0)
+    job.engine.add_spans(parser.flight.rows)
+    job.after(1)
+    assert job.finish().stat().st_size
+
+
+@pytest.mark.parametrize("level, shown", [(0, "IWE"), (1, "WE"), (2, "E"), (3, "")])
+def test_the_user_sees_what_their_level_would_show(level, shown):
+    messages = {severity: absl(T0, "first\nsecond", "other", severity) for severity in "IWE"}
+    failed = absl(T0, stage("done", "CPU:0", 1).replace("OK", "INTERNAL: it\nruns on"))
+    text = b"".join(message + failed for message in messages.values())
+    assert parser_for(lambda event: None, level).feed(text, T0) == b"".join(messages[severity] for severity in shown)
+
+
+def gather_on_four_gpus(tmp_path, nccl_lines):
+    """An int64 gather, after calls that were plain copies."""
+    job = Simulated(tmp_path / "job.ttrace", workers=0)
+    job.add(ev.Process(t=T0, process=1, host="node", pid=1, traced=True))
+    gpus = [f"GPU:{n}" for n in range(4)]
+    lines = [
+        declare("Strategy", name="MirroredStrategy", replicas={gpu: n for n, gpu in enumerate(gpus)}),
+        declare("Site", id=1, kind="call", frames=[["train.py", 9, "<module>"]]),
+        declare("Site", id=2, kind="all-gather", frames=[], dtype="int64", size=4, implementation="nccl", traced=True),
+        f"\x1eE {T0} 1 1 {' '.join(f'{gpu} 1 100 2' for gpu in gpus)}\n".encode(),
+    ]
+    for gpu in gpus:
+        enqueue = (
+            f"NcclCommunicator::Enqueue type 2 num_tasks 1 current task /job:localhost/replica:0/task:0 num "
+            f"local devices 4 num global devices 4 device /job:localhost/replica:0/task:0/device:{gpu} instance 100"
+        )
+        lines += [absl(T0, stage(name, gpu, 100, "GatherV2")) for name in ("arrive", "start")]
+        lines.append(absl(T0, enqueue, "collective_communicator"))
+    lines += [absl(T0 + 1 + n, line, "nccl_manager") for n, line in enumerate(nccl_lines)]
+    parser = parser_for(job.add)
+    assert parser.feed(b"".join(lines), T0) == b""
+    job.engine.model.set_open(0, parser.flight.open_rows())
+    return job.after(22)
+
+
+CREATED = "Created nccl Communicator with num_global_devices = 4 num_local_devices = 4 communicator_key ="
+RUN = [f"RunCollective rank {n} global_rank {n} root_rank -1" for n in range(4)]
+CALLS = [f"call NcclAllGather collective_key 1:100:0:0:0 participant {n} sendbuff 0x7f sendcount 1" for n in range(4)]
+
+
+@pytest.mark.parametrize(
+    "lines, place, culprits",
+    [
+        ([CREATED], "communicator set-up", []),
+        ([CREATED, *RUN, *CALLS[:3]], "launch", [3]),
+        ([CREATED, *RUN, *CALLS], "transfer", []),
+    ],
+)
+def test_a_synthetic_nccl_hang_is_placed(tmp_path, lines, place, culprits):
+    (finding,) = gather_on_four_gpus(tmp_path, lines)
+    assert finding.summary.endswith(f"stuck in NCCL's {place}")
+    assert [party.replica for party in finding.culprits] == culprits
+    assert all(words in finding.advice for words in ("first use of NCCL", "NCCL_P2P_DISABLE=1", "ReductionToOneDevice"))
+
+
+def test_a_synthetic_stuck_xla_rendezvous_is_recognised(tmp_path):
+    job = Simulated(tmp_path / "job.ttrace", workers=1)
+    job.steps(3)
+    warning = (
+        "[id=0] This thread has been waiting for `first call to collective operation` for 20 seconds and may be stuck."
+    )
+    line = absl(job.now, warning, "rendezvous", "E")
+    assert parser_for(job.add).feed(line, job.now) == line
+    assert [finding.kind for finding in job.after(7)] == ["xla-hang"]
+
+
+@pytest.mark.parametrize("visible, address", [("3,1", "0000:4e:00.0"), ("MIG-aaaa,MIG-bbbb", "MIG-bbbb")])
+def test_a_replica_is_matched_to_the_gpu_that_the_job_sees(visible, address):
+    events = []
+    created = (
+        "Created device /job:localhost/replica:0/task:0/device:GPU:2 with 9 MB memory:  -> device: 1, name: "
+        "A100, pci bus id: 0000:4E:00.0, compute capability: 8.0"
+    )
+    parser_for(events.append, 3, visible).feed(absl(T0, created, "gpu_device"), T0)
+    assert [(event.device, event.address) for event in events] == [("GPU:2", address)]
+
+
+def test_an_in_process_dump_is_read():
+    text = (
+        'Current thread 0x0a (most recent call first):\n  File "/caf\\xe9.py", '
+        "line 3 in f\n\nThread 0x0b (most recent call first):\n  <no Python frame>\n"
+    )
+    assert parse_dump(text) == [(10, "", [("/café.py", 3, "f")]), (11, "MainThread", [])]
+
+
+def test_progress_bars_do_not_flood_the_recording(tmp_path):
+    (tmp_path / "log").write_bytes(b"start\r\n" + b"".join(b"\r%d/500" % n for n in range(501)) + b"\nbad \xff byte")
+    (output,) = OutputFile("worker:0", str(tmp_path / "log")).read(T0, last=True)
+    assert output.lines == ["start", "500/500", "bad \ufffd byte"]
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        ["--password", "S3"],
+        ["--hf-token=S3"],
+        ["AWS_SECRET_ACCESS_KEY=S3"],
+        ["sh", "-c", "train --api_key S3"],
+        ["http://a:S3@b"],
+    ],
+)
+def test_credentials_are_masked(command):
+    assert "S3" not in " ".join(mask_command(command))
+
+
+def test_ordinary_text_and_shapes_are_kept_but_values_are_not():
+    assert (
+        mask_credentials("train.py --tokenizer bert --max-tokens 512") == "train.py --tokenizer bert --max-tokens 512"
+    )
+    assert (
+        mask_values("shape [2,5] got tf.Tensor([1.5 2.5], shape=(2,)) [0.25 3.0]")
+        == "shape [2,5] got … shape=(2,)) […]"
+    )

@@ -1,0 +1,182 @@
+"""The evidence survives, and a stranger's file does no harm."""
+
+import json
+import os
+import resource
+import struct
+from contextlib import suppress
+
+import msgspec
+import numpy as np
+import pytest
+from harness import ROOT, counts, report, tracetui
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from simulated import Simulated
+
+from tracetui import events as ev
+from tracetui.errors import UserError
+from tracetui.recording import blocks
+from tracetui.recording.blocks import Kind
+from tracetui.recording.opening import open_recordings
+from tracetui.recording.reader import Recording
+from tracetui.views.facts import report_facts
+
+
+def train(job, flushes, steps=10):
+    for _ in range(flushes):
+        job.steps(steps)
+        job.flush()
+
+
+@pytest.fixture(scope="module")
+def hang(tmp_path_factory):
+    job = Simulated(tmp_path_factory.mktemp("hang") / "hang.ttrace")
+    job.add(ev.Output(t=job.now, worker="", lines=["private words"]))
+    train(job, 8)
+    job.wait_in(0)
+    job.after(7)
+    return job.finish(124)
+
+
+def facts_of(path):
+    recording = open_recordings([path], lambda share: None)
+    recording.verify()
+    return report_facts(recording, running=False)
+
+
+TIMES = st.integers(1, 2**56)
+IDS = st.integers(0, 2**62)
+
+
+@given(
+    st.lists(
+        st.tuples(IDS, IDS, IDS, st.integers(-(2**40), 2**62), st.integers(0, 99), TIMES, TIMES, st.integers(0, 6))
+    )
+)
+def test_spans_come_back_as_they_went_in(drawn):
+    rows = [(*head, begin, 0, begin + length, status) for *head, begin, length, status in drawn]
+    decoded = blocks.decode_rows(blocks.encode_rows(blocks.to_rows(rows)))
+    assert sorted(map(tuple, decoded.tolist())) == sorted(rows)
+
+
+@given(st.data())
+def test_a_file_cut_anywhere_gives_its_whole_blocks(hang, data):
+    whole = hang.read_bytes()
+    length = data.draw(st.integers(len(whole) // 3, len(whole) - 1))
+    (cut := hang.with_name("cut.ttrace")).write_bytes(whole[:length])
+    written = [block for block in Recording(hang).index[Kind.SPANS] if block.offset + block.stored_size <= length]
+    facts = facts_of(cut)
+    assert counts(facts) == [(10 * min(len(written), 8),) * 2] * 2
+    assert facts["damage"] == []
+
+
+@given(st.data())
+def test_damage_is_reported_and_the_rest_is_read(hang, data):
+    damaged, spans = bytearray(hang.read_bytes()), Recording(hang).index[Kind.SPANS]
+    damaged[data.draw(st.integers(spans[0].offset, spans[7].offset))] ^= 0xFF
+    (path := hang.with_name("damaged.ttrace")).write_bytes(damaged)
+    facts = facts_of(path)
+    assert facts["findings"] == facts_of(hang)["findings"]
+    assert facts["damage"]
+
+
+@settings(max_examples=300)
+@given(st.data())
+def test_nonsense_with_sound_checksums_is_read_or_refused(hang, data):
+    recording, parts = Recording(hang), [blocks.FILE_HEADER]
+    stored = sorted((block for kind in recording.index.values() for block in kind), key=lambda block: block.offset)
+    victim = data.draw(st.sampled_from(stored))
+    for block in stored:
+        content = bytearray(blocks.unpack(recording.stored(block)))
+        for _ in range(data.draw(st.integers(1, 4)) if block is victim and content else 0):
+            content[data.draw(st.integers(0, len(content) - 1))] = data.draw(st.integers(0, 255))
+        parts.append(blocks.pack(block.kind, block.number, bytes(content), block.items, block.first, block.last))
+    (path := hang.with_name("fuzzed.ttrace")).write_bytes(b"".join(parts))
+    with suppress(UserError):
+        assert json.dumps(facts_of(path))
+        fuzzed = Recording(path)
+        assert fuzzed.mix(np.linspace(fuzzed.begin, fuzzed.end, 9).astype(np.int64)).shape[1] == 8
+
+
+@pytest.mark.parametrize("command", [["report"], ["replay"], ["export", "-o", "out.json"]])
+@pytest.mark.parametrize(
+    "content, says",
+    [
+        (b"", "is empty"),
+        (b"loss 0.3\n" * 9, "is not a tracetui recording"),
+        (blocks.SIGNATURE + struct.pack("<I", 99), "upgrade"),
+    ],
+)
+def test_a_bad_file_gets_one_line_and_exit_code_2(tmp_path, command, content, says):
+    (tmp_path / "bad").write_bytes(content)
+    done = tracetui(*command, "bad", cwd=tmp_path)
+    assert (done.returncode, done.stderr.count("\n"), says in done.stderr) == (2, 1, True)
+    assert os.listdir(tmp_path) == ["bad"]
+
+
+def test_a_folder_a_pipe_and_a_missing_file_are_refused(tmp_path):
+    os.mkfifo(tmp_path / "pipe")
+    for name, says in ((".", "a folder"), ("pipe", "not a plain file"), ("missing", "No such file")):
+        with pytest.raises(UserError, match=says):
+            Recording(tmp_path / name)
+
+
+def test_bombs_are_refused_within_a_cap_on_memory(hang, tmp_path):
+    end = Recording(hang).end
+    nested = b"\x91" * 1_000_000
+    huge = bytes(blocks.MOST_BLOCK_BYTES + 1)
+    many = msgspec.msgpack.encode([ev.Limitation(t=1, text="x" * 30_000_000)])
+
+    def cap():
+        resource.setrlimit(resource.RLIMIT_AS, (2 << 30,) * 2)
+
+    for contents, code, says in (([nested, huge], 1, "32 MiB"), ([many] * 50, 2, "the limit")):
+        stored = [blocks.pack(Kind.NOTES, 999, content, 1, end, end) for content in set(contents)]
+        (tmp_path / "bomb").write_bytes(hang.read_bytes() + b"".join(stored * (len(contents) // len(stored))))
+        done = tracetui("report", "--json", tmp_path / "bomb", preexec_fn=cap, env={"OPENBLAS_NUM_THREADS": 1})
+        assert (done.returncode, says in done.stdout + done.stderr) == (code, True)
+
+
+def test_opening_changes_nothing_and_the_report_and_a_shared_copy_hold_no_output(hang, tmp_path):
+    before = hang.read_bytes(), hang.stat().st_mtime_ns
+    assert "private words" not in tracetui("report", hang).stdout + tracetui("report", "--json", hang).stdout
+    assert tracetui("share", hang, "-o", tmp_path / "shared").returncode == 0
+    assert tracetui("share", hang, "-o", hang).returncode == 2
+    assert (hang.read_bytes(), hang.stat().st_mtime_ns) == before
+    assert Recording(hang).index[Kind.OUTPUT] and not Recording(tmp_path / "shared").index[Kind.OUTPUT]
+    assert report(tmp_path / "shared") == report(hang)
+
+
+def test_past_its_size_limit_a_recording_keeps_findings_totals_and_the_detail_around_them(tmp_path):
+    job, random = Simulated(tmp_path / "long.ttrace", size_limit=150_000), np.random.default_rng(1)
+
+    def noisy(seconds):
+        for _ in range(seconds):
+            for compute in random.integers(10_000, 30_000, 50).tolist():
+                job.step(compute, late={1: compute % 977})
+            job.flush()
+            assert job.path.stat().st_size <= 150_000
+
+    noisy(30)
+    job.wait_in(0)
+    (stall,) = job.after(7)
+    job.wait_in(1)
+    job.release()
+    job.after(0.25)
+    noisy(900)
+    recording = Recording(job.finish())
+    assert counts(report_facts(recording, False)) == [(46_500, 46_501)] * 2
+    assert [finding.id for finding in recording.roster.findings()] == [stall.id]
+    assert recording.has_detail(stall.began - ev.SECOND, stall.raised)
+    assert len(recording.spans(stall.began - ev.SECOND, stall.began)) > 100
+    assert not recording.has_detail(stall.raised + 60 * ev.SECOND, stall.raised + 61 * ev.SECOND)
+    assert os.listdir(tmp_path) == ["long.ttrace"]
+
+
+def test_a_sample_of_each_format_version_opens_whole():
+    for version in range(1, blocks.VERSION + 1):
+        sample = ROOT / f"tests/formats/version-{version}.ttrace"
+        assert sample.read_bytes()[len(blocks.SIGNATURE)] == version
+        expected, facts = json.loads(sample.with_suffix(".json").read_text()), facts_of(sample)
+        assert {name: facts[name] for name in expected} == expected

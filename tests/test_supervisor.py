@@ -1,0 +1,167 @@
+"""Headless, the job's streams, signals and exit code are its own. None of this needs TensorFlow."""
+
+import os
+import pty
+import signal
+import stat
+import subprocess
+import sys
+
+import pytest
+from harness import TRACETUI, environment, is_gone, tracetui, wait_until
+
+COUNTS_SIGNALS = """
+    import os, signal, sys, time
+    for number in (signal.SIGTERM, signal.SIGUSR1, signal.SIGINT):
+        signal.signal(number, lambda number, frame: os.write(1, signal.Signals(number).name.encode() + b" "))
+    signal.signal(signal.SIGUSR2, lambda *_: sys.exit(7))
+    os.write(1, b"ready ")
+    while True:
+        time.sleep(0.01)
+"""
+
+
+@pytest.mark.parametrize("script, code", [("exit 0", 0), ("exit 3", 3), ("kill -TERM $$", -15), ("kill -KILL $$", -9)])
+def test_the_exit_status_is_the_jobs(jobs, script, code):
+    run = jobs.run(["sh", "-c", script])
+    assert run.finish() == code
+    assert run.report()["exit_code"] == code
+
+
+def test_streams_environment_and_signal_state_are_unchanged(tmp_path):
+    script = (
+        "cat; echo err >&2; env | grep -v -e ^TRACETUI_FOLDER= -e ^PYTHONPATH= | sort; "
+        "grep ^Sig[BI] /proc/self/status; ls /proc/self/fd"
+    )
+    variables = {"LANG": "C", "LC_CTYPE": "", "LC_ALL": ""}
+    plain = subprocess.run(
+        ["sh", "-c", script], input="in\n", capture_output=True, text=True, cwd=tmp_path, env=environment(**variables)
+    )
+    traced = tracetui("run", "--", "sh", "-c", script, input="in\n", cwd=tmp_path, env=variables)
+    assert traced.stdout == plain.stdout
+    assert [line for line in traced.stderr.splitlines() if not line.startswith("tracetui: ")] == ["err"]
+
+
+@pytest.mark.parametrize("send", [os.kill, os.killpg], ids=["to the supervisor", "to the whole group"])
+def test_each_signal_reaches_the_job_once_and_never_escalates(jobs, send):
+    run, expected = jobs.trace(COUNTS_SIGNALS), ["ready"]
+    for number in (signal.SIGUSR1, signal.SIGTERM, signal.SIGUSR1, signal.SIGINT, signal.SIGTERM, signal.SIGINT):
+        run.wait(lambda: run.stdout.split() == expected)
+        run.wait(lambda: "sigtimedwait" in open(f"/proc/{run.process.pid}/wchan").read())  # noqa: SIM115
+        send(run.process.pid, number)
+        expected.append(number.name)
+    run.wait(lambda: run.stdout.split() == expected)
+    os.kill(run.process.pid, signal.SIGUSR2)
+    assert run.finish() == 7
+    assert run.stdout.split() == expected
+
+
+def test_a_terminal_and_pdb_work(jobs):
+    source = "import os; print('terminal', os.isatty(0), os.isatty(1)); answer = 6 * 7; breakpoint(); print('went on')"
+    ours, theirs = pty.openpty()
+    run = jobs.run([sys.executable, "-c", source], stdin=theirs, stdout=theirs)
+    os.set_blocking(ours, False)
+    screen = bytearray()
+
+    def shows(text):
+        with open(ours, "rb", closefd=False) as terminal:
+            screen.extend(terminal.read() or b"")
+        return text in screen
+
+    for prompt, typed in ((b"(Pdb)", b"p answer\n"), (b"42", b"c\n"), (b"went on", b"")):
+        run.wait(lambda: shows(prompt))  # noqa: B023
+        os.write(ours, typed)
+    assert run.finish() == 0
+    assert b"terminal True True" in screen
+
+
+@pytest.mark.parametrize(
+    "arguments, code, says",
+    [
+        (["--", "no-such-program"], 127, "command not found: no-such-program"),
+        (["--", "train.py"], 126, "try `tracetui run -- python train.py`"),
+        (["--record", "/proc/run.ttrace", "--", "true"], 2, "cannot record to /proc/run.ttrace"),
+        (["--record", "train.py", "--", "true"], 2, "never overwritten"),
+        (["--record", ".", "--", "true"], 2, "it is a folder"),
+        (["--kill-after", "soon", "--", "true"], 2, "--kill-after takes a time"),
+        (["--stall-after", "nan", "--", "true"], 2, "--stall-after takes a time"),
+        (["--hub", "login1", "--", "true"], 2, "is not HOST:PORT"),
+        (["--hub", "127.0.0.1:1", "--", "true"], 2, "TRACETUI_KEY"),
+    ],
+)
+def test_bad_input_gets_one_clear_line_and_leaves_nothing(tmp_path, arguments, code, says):
+    (tmp_path / "train.py").write_text("mine")
+    done = tracetui("run", *arguments, cwd=tmp_path)
+    assert (done.returncode, done.stderr.count("\n")) == (code, 1)
+    assert says in done.stderr
+    assert [(path.name, path.read_text()) for path in tmp_path.iterdir()] == [("train.py", "mine")]
+
+
+def test_a_job_without_tensorflow_is_told_so(jobs):
+    run = jobs.complete("print('hello')")
+    assert run.stdout == "hello\n"
+    assert run.stderr.count("nothing was traced") == 1
+
+
+def test_files_are_private_and_credentials_are_masked(jobs, tmp_path):
+    (tmp_path / "tmp").mkdir()
+    command = ["sh", "-c", "until [ -e finish ]; do sleep 0.02; done", "--api-key", "hunter2", "https://me:hunter2@x/"]
+    run = jobs.run(command, env={"TMPDIR": tmp_path / "tmp"})
+    recording = run.recording()
+    (folder,) = (tmp_path / "tmp").iterdir()
+    assert (stat.S_IMODE(folder.stat().st_mode), stat.S_IMODE(run.path.stat().st_mode)) == (0o700, 0o600)
+    assert recording.roster.jobs[0].command[3:] == ["--api-key", "***", "https://***@x/"]
+    assert run.report()["state"] == "running"
+    run.tell("finish")
+    assert run.finish() == 0
+    assert not folder.exists()
+
+
+def test_a_crashs_folder_is_removed_by_the_next_run_and_a_live_one_is_not(jobs, tmp_path):
+    temporary = tmp_path / ("long name é " * 12)
+    temporary.mkdir()
+    crashed, live = (jobs.run(["sleep", "600"], name=name, env={"TMPDIR": temporary}) for name in ("crashed", "live"))
+    crashed.recording(), live.recording()
+    for process in (crashed.collector(), *crashed.processes()):
+        process.suspend()
+    crashed.kill()
+    assert len(list(temporary.iterdir())) == 2
+    assert jobs.run(["true"], env={"TMPDIR": temporary}).finish() == 0
+    assert len(list(temporary.iterdir())) == 1
+    assert (live.control().watch(), crashed.report()["state"]) == (True, "cut short")
+
+
+def test_the_job_outlives_the_supervisor_and_is_still_recorded(jobs):
+    run = jobs.run(["sh", "-c", "touch began; until [ -e finish ]; do sleep 0.02; done; echo done"])
+    run.recording()
+    collector = run.collector()
+    run.process.kill()
+    run.tell("finish")
+    wait_until(lambda: is_gone(collector))
+    assert (run.stdout, run.report()["state"]) == ("done\n", "finished")
+
+
+def test_tasks_that_share_a_folder_get_a_recording_each(tmp_path):
+    for rank in range(2):
+        assert (
+            tracetui("run", "--record", "job.ttrace", "--", "true", cwd=tmp_path, env={"SLURM_PROCID": rank}).returncode
+            == 0
+        )
+    assert len(list(tmp_path.glob("job*.ttrace"))) == 2
+
+
+def test_an_unwritable_folder_sends_the_recording_to_the_state_folder(tmp_path):
+    assert tracetui("run", "--", "true", cwd="/proc", env={"XDG_STATE_HOME": tmp_path}).returncode == 0
+    assert len(list(tmp_path.glob("tracetui/recordings/true-*.ttrace"))) == 1
+
+
+def test_a_nested_run_works(jobs):
+    run = jobs.run([*TRACETUI, "run", "--record", "inner.ttrace", "--", "sh", "-c", "exit 4"])
+    assert run.finish() == 4
+    assert (jobs.folder / "inner.ttrace").stat().st_size
+
+
+def test_a_bare_import_loads_only_the_standard_library():
+    source = "import sys; before = set(sys.modules); import tracetui; print(*set(sys.modules) - before)"
+    loaded = subprocess.check_output([sys.executable, "-c", source], text=True).split()
+    assert {name.partition(".")[0] for name in loaded} - sys.stdlib_module_names == {"tracetui"}

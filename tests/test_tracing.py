@@ -1,0 +1,274 @@
+"""The recording holds exactly what the job did."""
+
+import sys
+
+import numpy as np
+import pytest
+from harness import ROOT, counts, free_ports, tf_config, write_script
+
+from tracetui import events as ev
+from tracetui.timeline import State
+
+pytestmark = pytest.mark.tensorflow
+ONE_AND_TWO_PROCESSES = pytest.mark.parametrize("flags", [(), ("--workers", 2)], ids=["one process", "two"])
+
+
+def collectives(recording):
+    """How many each replica completed, by site."""
+    totals, replicas = recording.totals(recording.end), len(recording.roster.layout.replicas)
+    sites = [(recording.roster.sites[site], total) for site, total in totals.sites.items()]
+    return [(site, total.meetings if site.copy else total.count / replicas) for site, total in sites]
+
+
+def script_lines(site):
+    return [frame.line for frame in site.frames if frame.file.endswith("train.py")]
+
+
+@ONE_AND_TWO_PROCESSES
+def test_known_steps_and_collectives_at_their_lines(jobs, flags):
+    run = jobs.complete(
+        """
+        from setups import *
+        import tensorflow as tf
+        strategy = two_replicas()
+
+        def replica_step(n):
+            context = tf.distribute.get_replica_context()
+            total = context.all_reduce("SUM", tf.ones((2, 3)))  # reduce
+            if n > 4:
+                total += 1
+            return context.all_gather(tf.cast(total, tf.int64), axis=0)  # gather
+
+        @tf.function
+        def step(n):
+            return strategy.run(replica_step, args=(n,))  # run
+
+        for n in range(7):
+            step(tf.constant(n))  # call
+        for n in range(2):
+            strategy.run(lambda: tf.distribute.get_replica_context().all_reduce("MEAN", tf.ones(5, tf.float64)))  # eager
+        """,
+        *flags,
+    )
+    facts = run.report()
+    assert counts(facts) == [(9, 7 * 3 + 2)] * 2
+    assert [replica["id"] for worker in facts["workers"] for replica in worker["replicas"]] == [0, 1]
+    assert (facts["findings"], facts["dropped_events"], facts["state"]) == ([], 0, "finished")
+    within = [jobs.line("run"), jobs.line("call")]
+    found = {(s.kind, s.op, s.dtype, s.shapes, s.part, *script_lines(s)): n for s, n in collectives(run.recording())}
+    assert found == {
+        ("all-reduce", "SUM", "float32", ((2, 3),), "", jobs.line("reduce"), *within): 7,
+        ("all-gather", "", "int64", ((2, 3),), "shapes", jobs.line("gather"), *within): 7,
+        ("all-gather", "", "int64", ((2, 3),), "values", jobs.line("gather"), *within): 7,
+        ("all-reduce", "MEAN", "float64", ((5,),), "", jobs.line("eager"), jobs.line("eager")): 2,
+    }
+    assert "collective_ops.cc" not in run.stderr
+
+
+@ONE_AND_TWO_PROCESSES
+def test_a_delay_is_one_replicas_compute_and_the_others_wait(jobs, flags):
+    run = jobs.complete(
+        """
+        from setups import *
+        import numpy as np, tensorflow as tf
+        strategy = two_replicas()
+
+        def work(replica):
+            time.sleep(0.3 * replica)
+            return np.float32(1)
+
+        def replica_step():
+            context = tf.distribute.get_replica_context()
+            value = tf.numpy_function(work, [context.replica_id_in_sync_group], tf.float32)
+            return context.all_reduce("SUM", tf.reshape(value, []))
+
+        step = tf.function(lambda: strategy.run(replica_step))
+        for _ in range(6):
+            step()
+        """,
+        *flags,
+        env={"TF_NUM_INTEROP_THREADS": 4},
+    )
+    recording = run.recording()
+    prompt, delayed = recording.mix(np.array([recording.time_of_step(1), recording.time_of_step(6)]))[:, 0]
+    assert delayed[State.COMPUTE] > 0.8 * delayed.sum()
+    assert prompt[State.WAIT] > 0.8 * prompt.sum()
+
+
+def test_each_single_process_strategy(jobs):
+    run = jobs.complete(
+        """
+        from setups import *
+        import tensorflow as tf
+        devices = logical_cpus(2)
+        for strategy in (
+            tf.distribute.MirroredStrategy(devices, tf.distribute.ReductionToOneDevice()),
+            tf.distribute.MirroredStrategy(devices, tf.distribute.HierarchicalCopyAllReduce()),
+            tf.distribute.experimental.CentralStorageStrategy(devices, "CPU:0"),
+            tf.distribute.OneDeviceStrategy("CPU:1"),
+        ):
+            step = tf.function(lambda: strategy.run(lambda: tf.random.normal([3])))
+            for _ in range(3):
+                value = step()
+                strategy.reduce("SUM", value, axis=None)  # reduce
+            strategy.gather(value, axis=0)  # gather
+        """
+    )
+    facts = run.report()
+    assert counts(facts) == [(9, 0), (12, 0)]
+    assert all(replica["inferred_steps"] == replica["steps"] for replica in facts["workers"][0]["replicas"])
+    copies = {(s.kind, s.copy, *script_lines(s)) for s, _ in collectives(run.recording())}
+    assert copies == {("reduce", True, jobs.line("reduce")), ("gather", True, jobs.line("gather"))}
+
+
+def test_hidden_collectives_are_named(jobs):
+    run = jobs.complete(
+        """
+        from setups import *
+        import tensorflow as tf
+        strategy = two_replicas()
+        with strategy.scope():
+            seen = tf.Variable(0.0, name="seen", synchronization="ON_READ", aggregation="SUM")  # read only
+            weights = tf.Variable(tf.ones(3), name="weights")  # create
+        float(seen)  # read
+        next(iter(strategy.experimental_distribute_dataset(tf.data.Dataset.range(8).batch(4))))  # fetch
+        """,
+        "--workers",
+        2,
+    )
+    found = {(s.kind, s.purpose, s.variable, *script_lines(s)) for s, _ in collectives(run.recording())}
+    assert found >= {
+        ("broadcast", "creating a variable", "weights", jobs.line("create")),
+        ("all-reduce", "reading a variable", "seen", jobs.line("read")),
+        ("all-reduce", "fetching a distributed batch", "", jobs.line("fetch")),
+    }
+    assert "input" in {site.kind for site in run.recording().roster.sites.values()}
+
+
+def test_raw_collectives_in_a_session_and_a_graph_loop(jobs):
+    run = jobs.complete(
+        """
+        from setups import *
+        import tensorflow as tf
+        tf.compat.v1.disable_eager_execution()
+        ops = []
+        for device in ("CPU:0", "CPU:1"):
+            with tf.device(device):
+                common = dict(group_size=2, group_key=7, merge_op="Add", final_op="Id")
+                ops += [tf.raw_ops.CollectiveReduce(input=tf.ones(2), instance_key=1, subdiv_offsets=[0], **common)]  # v1
+                second = lambda n, x: (n + 1, tf.raw_ops.CollectiveReduceV2(input=x, instance_key=2, ordering_token=[], **common))  # v2
+                ops += tf.while_loop(lambda n, x: n < 3, second, [0, tf.ones(2)])
+        with tf.compat.v1.Session(config=tf.compat.v1.ConfigProto(device_count={"CPU": 2})) as session:
+            for _ in range(4):
+                session.run(ops)  # run
+        """
+    )
+    assert counts(run.report()) == [(0, 16)] * 2
+    found = {(script_lines(s)[0], script_lines(s)[-1]): n for s, n in collectives(run.recording())}
+    assert found == {(jobs.line("v1"), jobs.line("run")): 4, (jobs.line("v2"), jobs.line("run")): 12}
+
+
+@pytest.mark.parametrize("legacy", ["0", "1"], ids=["Keras 3", "tf-keras"])
+def test_keras_fit(jobs, legacy):
+    run = jobs.complete(
+        """
+        from setups import *
+        import numpy as np, tensorflow as tf
+        with two_replicas().scope():
+            model = tf.keras.Sequential([tf.keras.Input((3,)), tf.keras.layers.Dense(1)])
+            model.compile("sgd", "mse", steps_per_execution=1 + int(os.environ["TF_USE_LEGACY_KERAS"]))
+        model.fit(np.ones((48, 3)), np.ones((48, 1)), batch_size=8, verbose=0)  # fit
+        """,
+        env={"TF_USE_LEGACY_KERAS": legacy},
+    )
+    steps = 6 // (1 + int(legacy))
+    assert [replica[0] for replica in counts(run.report())] == [steps, steps]
+    gradients = [(s, n) for s, n in collectives(run.recording()) if s.purpose == "applying gradients" and s.size]
+    assert [(script_lines(site), count) for site, count in gradients] == [([jobs.line("fit")], 6)]
+
+
+def test_children_are_followed_however_they_start(jobs):
+    write_script(jobs.folder, "open('customized', 'a').write('x')", "sitecustomize.py")
+    write_script(jobs.folder, "MINE = True", "probes.py")
+    write_script(
+        jobs.folder,
+        """
+        import multiprocessing, subprocess, sys
+        import probes
+        from setups import *
+        assert probes.MINE
+
+        def train(steps):
+            step = all_reduce_step(two_replicas())
+            for _ in range(steps):
+                step()
+
+        if __name__ == "__main__" and sys.argv[1:]:
+            train(1)
+        elif __name__ == "__main__":
+            others = [multiprocessing.get_context("spawn").Process(target=train, args=[10])]
+            others[0].start()
+            subprocess.run([sys.executable, __file__, "child"], check=True)
+            import tensorflow
+            others.append(multiprocessing.get_context("fork").Process(target=train, args=[100]))
+            others[1].start()
+            for other in others:
+                other.join()
+        """,
+    )
+    run = jobs.run(["sh", "-c", f"{sys.executable} train.py; true"], env={"PYTHONPATH": f".:{ROOT / 'tests/jobs'}"})
+    assert run.finish() == 0
+    assert counts(run.report()) == [(111, 111)] * 2
+    assert len((jobs.folder / "customized").read_text()) >= 3
+
+
+def test_a_script_that_sets_its_own_log_level_and_task(jobs):
+    addresses = [f"127.0.0.1:{port}" for port in free_ports(2)]
+    write_script(
+        jobs.folder,
+        f"""
+        import os, subprocess, sys
+        os.environ["TF_CPP_MIN_LOG_LEVEL"] = "3"
+        os.environ["TF_CONFIG"] = {[tf_config(addresses, 0), tf_config(addresses, 1)]!r}[int(sys.argv[1])]
+        from setups import *
+        step = all_reduce_step(two_replicas())
+        step(), step()
+        assert subprocess.check_output("echo $TF_CPP_MIN_LOG_LEVEL$TF_CPP_VMODULE", shell=True) == b"3\\n"
+        """,
+    )
+    run = jobs.run(["sh", "-c", f"{sys.executable} train.py 1 & {sys.executable} train.py 0 && wait $!"])
+    assert run.finish() == 0, run.stderr
+    facts = run.report()
+    assert ([worker["name"] for worker in facts["workers"]], counts(facts)) == (["worker:0", "worker:1"], [(2, 2)] * 2)
+    assert run.stderr == "tracetui: recording to run.ttrace\n"
+
+
+def test_notes_on_retracing_and_a_strategy_that_is_not_used(jobs):
+    run = jobs.complete(
+        """
+        from setups import *
+        import tensorflow as tf
+        strategy = two_replicas()
+
+        @tf.function
+        def scale(number):
+            return tf.ones(2) * number
+
+        for number in range(8):
+            scale(number)  # retraces
+        for _ in range(60):
+            scale(0)
+        """
+    )
+    notes = {finding.kind: finding for finding in run.recording().roster.findings()}
+    assert notes.keys() == {"retracing", "idle-replicas"}
+    assert f"scale was traced 8 times at train.py:{jobs.line('retraces')}" in notes["retracing"].summary
+    assert not any(map(ev.stands, notes.values()))
+
+
+def test_a_job_that_keeps_the_probes_out_is_not_shown_as_healthy(jobs):
+    source = "import tensorflow, threading; threading.Event().wait()"
+    run = jobs.run([sys.executable, "-I", "-c", source])
+    note = run.wait_on(lambda recording: recording.roster.findings())[0]
+    assert note.kind == "not-traced"
+    assert "python -I" in note.summary
