@@ -55,6 +55,7 @@ class SyntheticJob:
         size_limit: int = 1 << 40,
     ) -> None:
         path.touch()
+        self.path = path
         self.engine = Engine(path, size_limit, 0, print)
         self.workers, self.period, self.collectives = workers, period, collectives
         self.names = [f"{task}:{index}" for index in range(workers)]

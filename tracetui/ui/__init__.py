@@ -21,6 +21,8 @@ def watch(recording: Recording, job: Control | None = None) -> None:
     from tracetui.ui.app import Viewer
     from tracetui.ui.session import Session
 
+    for name in ("COLUMNS", "LINES"):  # if exported, they would outrank the terminal's size after a resize
+        os.environ.pop(name, None)
     app = Viewer(Session(recording, job))
     # Closing writes to the terminal, which may block for ever once that is gone.
     last_resort = threading.Timer(_TIME_TO_CLOSE, os._exit, [_HUNG_UP])

@@ -96,7 +96,7 @@ class Playhead:
 
     def advance(self, seconds: float) -> None:
         if self.mode is not Mode.PAUSED:
-            played = self.t + max(round(seconds * self.speed * SECOND), 1)
+            played = self.t + round(seconds * self.speed * SECOND)
             self._move(played if self.mode is Mode.PLAYING else self._recording.end)
             self._t0 = max(self.t0, self.t - self.span)
 

@@ -56,7 +56,7 @@ class TimelineView(Canvas):
         gaps = 2 * len(rows) - 1 <= room and (len(rows) == 2 or room > _MOST_FOLDED_ROWS)
         self._rows = [entry for row in rows for entry in ((None, row) if gaps else (row,))][gaps:]
         body = [lanes[id(row)] if row else self._gap() for row in self._rows]
-        body = body or [self._row(Text(), segments(plain("Waiting for the job to start.", MUTED)))]
+        body = body or [self._row(Text(), segments(plain("No replicas yet.", MUTED)))]
         body += [[]] * (room - len(body)) * fill
         each = int(self._edges[1] - self._edges[0])
         now = plain(clock(moment.t - session.recording.begin, min(each, ev.SECOND // 10)), "bold")

@@ -1,0 +1,108 @@
+"""The export, against the rules of the Trace Event format. Perfetto's own loader is in no package registry."""
+
+import io
+import json
+import tracemalloc
+from collections import Counter, defaultdict
+from pathlib import Path
+from types import SimpleNamespace
+
+import pytest
+
+from benchmarks.synthetic import FIRST_COLLECTIVE, GROUP, SyntheticJob
+from tracetui import events as ev
+from tracetui.recording.reader import Recording
+from tracetui.views import export
+
+SAMPLES = sorted((Path(__file__).parents[1] / "recordings").glob("sample-*.ttrace"))
+REQUIRED = {"M": {"args"}, "X": {"ts", "dur", "tid"}, "i": {"ts", "s"}}
+REQUIRED |= {phase: {"ts", "tid", "id", "cat"} for phase in "stf"}
+
+
+def exported(path):
+    """Slices by thread name, and flows, once every rule has been checked."""
+    out, progress = io.BytesIO(), []
+    export.export(Recording(path), out, progress.append)
+    assert progress == sorted(progress) and progress[-1] == 1
+    events = json.loads(out.getvalue())["traceEvents"]
+    names = {(e["pid"], e["tid"]): e["args"]["name"] for e in events if e["name"] == "thread_name"}
+    slices, flows = defaultdict(list), defaultdict(list)
+    for event in events:
+        assert event.keys() >= REQUIRED[event["ph"]] | {"name", "pid"}
+        assert event.get("ts", 0) >= 0 and event.get("dur", 0) >= 0
+        if event["ph"] == "X":
+            slices[names[event["pid"], event["tid"]]].append(event)
+        elif event["ph"] in "stf":
+            flows[event["id"]].append(event)
+    for own in slices.values():
+        ends = []
+        for event in sorted(own, key=lambda event: (event["ts"], -event["dur"])):
+            ends = [end for end in ends if end > event["ts"]]
+            assert not ends or event["ts"] + event["dur"] <= ends[-1], "slices on one thread must nest"
+            ends.append(event["ts"] + event["dur"])
+    begins = {(name, event["ts"]) for name, own in slices.items() for event in own}
+    for flow in flows.values():
+        assert [event["ph"] for event in flow] == ["s", *"t" * (len(flow) - 2), "f"] and flow[-1]["bp"] == "e"
+        assert [event["ts"] for event in flow] == sorted(event["ts"] for event in flow)
+        assert all((names[event["pid"], event["tid"]], event["ts"]) in begins for event in flow)
+    return SimpleNamespace(slices=slices, flows=list(flows.values()), events=events, names=names)
+
+
+def test_a_track_for_each_replica_and_a_flow_to_whoever_came_last(tmp_path, monkeypatch):
+    monkeypatch.setattr(export, "_BATCH_ROWS", 50)
+    job = SyntheticJob(tmp_path / "job.ttrace", task='"odd\\')
+    job.train(30, slow=2)
+    job.finish()
+    trace = exported(job.path)
+    counts = [Counter(event["name"] for event in trace.slices[f"{name} CPU:0"]) for name in job.names]
+    assert counts == [{"train_step": 30, "all-reduce": 60, "wait": 60}] * 2 + [{"train_step": 30, "all-reduce": 60}]
+    assert len(trace.flows) == 60 and {len(flow) for flow in trace.flows} == {3}
+    assert {trace.names[flow[-1]["pid"], flow[-1]["tid"]] for flow in trace.flows} == {f"{job.names[2]} CPU:0"}
+
+
+def test_a_collective_that_never_ended_is_there_with_its_finding(tmp_path):
+    job = SyntheticJob(tmp_path / "job.ttrace")
+    job.train(3)
+    job.hang(1, 7)
+    job.close()
+    trace = exported(job.path)
+    longest = max((e for e in trace.slices["worker:0 CPU:0"] if e["name"] == "all-reduce"), key=lambda e: e["dur"])
+    assert longest["dur"] > 6 * ev.SECOND
+    assert longest["args"]["status"] == "unfinished" and longest["args"]["where"] == "train.py:8"
+    assert [event["name"] for event in trace.events if event["ph"] == "i"] == ["stall: absent-member"]
+
+
+def test_overlapping_collectives_get_tracks_of_their_own(tmp_path):
+    job = SyntheticJob(tmp_path / "job.ttrace", 2)
+    for n in range(3):
+        t = job.now + 10 * n
+        job.engine.add_spans([(job.track(w), FIRST_COLLECTIVE, GROUP, n, 0, t + w, t, t + 50, ev.DONE) for w in (0, 1)])
+    job.finish()
+    trace = exported(job.path)
+    assert sum(name.startswith("worker:0 CPU:0") for name in trace.slices) == len(trace.flows) == 3
+
+
+def test_memory_does_not_grow_with_the_recording(tmp_path, monkeypatch):
+    monkeypatch.setattr(export, "_BATCH_ROWS", 200)
+    monkeypatch.setattr(export, "_MOST_SLICES_KEPT", 16)
+    peaks = []
+    for steps in 50, 400:
+        job = SyntheticJob(tmp_path / f"{steps}.ttrace", period=ev.SECOND // 20)
+        job.train(steps)
+        job.close()
+        recording = Recording(job.path)
+        recording.totals(recording.end)  # fills the reader's own cache, which has a limit of its own
+        tracemalloc.start()
+        export.export(recording, SimpleNamespace(write=len), lambda share: None)
+        peaks.append(tracemalloc.get_traced_memory()[1])
+        tracemalloc.stop()
+    assert peaks[1] < 1.5 * peaks[0]
+
+
+@pytest.mark.parametrize("sample", SAMPLES, ids=lambda path: path.stem)
+def test_a_real_recording_keeps_every_step_and_collective(sample):
+    recording = Recording(sample)
+    totals = recording.totals(recording.end).tracks.values()
+    done = [e["args"] for e in exported(sample).events if e["ph"] == "X" and "args" in e and "status" not in e["args"]]
+    assert sum("step" in args for args in done) == sum(track.steps for track in totals)
+    assert sum("instance" in args for args in done) == sum(track.collectives for track in totals)

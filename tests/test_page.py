@@ -1,0 +1,117 @@
+"""The text report."""
+
+import subprocess
+import sys
+
+import pytest
+from rich.cells import cell_len
+from rich.console import Console
+
+from benchmarks.synthetic import SyntheticJob, frame
+from tracetui import events as ev
+from tracetui.recording.blocks import HEADER_SIZE, Kind
+from tracetui.recording.reader import Recording
+from tracetui.views.page import MOST_ROWS, page
+
+
+@pytest.fixture
+def job(tmp_path):
+    job = SyntheticJob(tmp_path / "job.ttrace")
+    job.train(20, slow=2)
+    job.flush()
+    yield job
+    job.close()
+
+
+def printed(path, width=200, **options):
+    recording, console = Recording(path), Console(width=width, color_system=None)
+    recording.verify()
+    with console.capture() as capture:
+        console.print(page(recording, **options))
+    return capture.get()
+
+
+def row(text, holding):
+    return " ".join(next(line for line in text.splitlines() if holding in line).split())
+
+
+def test_a_hang_is_told_with_source_sequence_and_stacks_but_never_the_jobs_output(job):
+    job.say(0, "the password is swordfish")
+    job.hang(1, 7)
+    job.finish(-9)
+    text = printed(job.path)
+    assert "STALLED" in text and "worker:1 has not entered" in text
+    assert row(text, "▶ 3").startswith("▶ 3 │ yield ready.get()")
+    assert "not entered" in row(text, "▶ 100") and "worker:1 ◀  MainThread" in text
+    assert "swordfish" not in text
+
+
+@pytest.mark.parametrize("width", [50, 80, 200])
+def test_no_figure_is_lost_at_any_width(job, width):
+    job.finish()
+    text = printed(job.path, width)
+    assert max(map(cell_len, text.splitlines())) <= width
+    assert all(fact in text for fact in ("FINISHED", "float32[1024,512]", "2 MiB", "p99", "MiB/s", "worker:2 100%"))
+
+
+def test_says_which_replicas_really_ran_each_function(job):
+    t, here = job.now, (frame(10, "<module>"),)
+    job.engine.add(
+        ev.Site(t=t, id=50, kind="call", name="predict", frames=here, devices=("CPU:0",)),
+        ev.Site(t=t, id=51, kind="call", name="serve", frames=here),
+    )
+    job.engine.add_spans([
+        (job.track(1), 50, 0, 1, ev.STEP | ev.INFERRED, t, 0, t + 5, ev.DONE),
+        (job.host_track(0), 51, 0, 1, 0, t, 0, t + 5, ev.DONE),
+    ])  # fmt: skip
+    job.finish()
+    text = printed(job.path)
+    assert row(text, "train_step") == "train.py:11 train_step 20 all 3 replicas observed"
+    assert row(text, "predict") == "train.py:10 predict 1 only worker:1 inferred"
+    assert row(text, "serve ") == "train.py:10 serve 1 worker:0, outside strategy.run –"
+    assert row(text, "worker:1 CPU:0").split()[3] == "~21"
+
+
+def test_an_unfinished_recording_is_running_or_cut_short(job):
+    running, abandoned = printed(job.path, running=True), printed(job.path)
+    assert "HEALTHY" in running and "still running" in running and "cut short" not in running
+    assert "HEALTHY" not in abandoned and "cut short" in abandoned
+
+
+def test_damage_and_lost_events_are_told(job):
+    job.engine.add(ev.Gap(t=job.now, process=job.process(0), lost=1234))
+    job.finish()
+    with job.path.open("r+b") as file:
+        file.seek(Recording(job.path).index[Kind.SPANS][5].offset + HEADER_SIZE + 12)
+        file.write(b"oops")
+    text = printed(job.path)
+    assert "damaged in 1 place" in text and "1,234 events lost" in text
+
+
+def test_totals_outlive_trimming(tmp_path):
+    job = SyntheticJob(tmp_path / "small.ttrace", period=4 * ev.SECOND, size_limit=30_000)
+    job.train(80)
+    job.finish()
+    text = printed(job.path)
+    assert "was trimmed" in text and "80 steps" in text
+
+
+def test_nobody_is_called_last_within_the_clocks_uncertainty(job):
+    job.engine.add(ev.Clock(t=job.now, host="node-2", offset=0, uncertainty=ev.SECOND))
+    job.finish()
+    text = printed(job.path)
+    assert "too close to call" in text and "±1.0 s" in text and "worker:2 100%" not in text
+
+
+def test_of_many_replicas_the_straggler_is_kept_and_gpu_arrivals_are_qualified(tmp_path):
+    job = SyntheticJob(tmp_path / "many.ttrace", 100, device="GPU:0")
+    job.train(6, slow=77)
+    job.finish()
+    text = printed(job.path)
+    assert row(text, " GPU:0").startswith("worker:77") and f"and {100 - MOST_ROWS} more" in text
+    assert "worker:77 100% (host)" in text and "host-side" in text
+
+
+def test_the_views_do_not_load_textual():
+    check = "import sys, tracetui.views.page, tracetui.views.export; print('textual' in sys.modules)"
+    assert subprocess.check_output([sys.executable, "-c", check], text=True) == "False\n"
