@@ -57,6 +57,11 @@ def test_a_collective_that_lacks_a_member_is_waited_in_until_now(job):
     assert by_state(spent(job, [part(job.track(0), 1, 20)])[0, 0]) == {"python": 20, "wait": 40}
 
 
+def test_nothing_is_transferred_once_a_member_has_failed_and_left(job):
+    failed = (*part(job.track(1), 1, 25, 30)[:-1], ev.FAILED)
+    assert by_state(spent(job, [part(job.track(0), 1, 20), failed])[0, 0]) == {"python": 20, "wait": 40}
+
+
 def test_where_collectives_overlap_a_replica_computes_until_its_last_arrival(job):
     ours, theirs = job.track(0), job.track(1)
     rows = [work(ours, CALL, 0, 60), part(ours, 1, 10, 55), part(ours, 2, 30, 60)]

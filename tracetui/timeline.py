@@ -113,8 +113,10 @@ def collectives(rows: Ints, roster: Roster, now: int) -> Collectives:
     end = ends(rows, now)
     sites, site_index = np.unique(rows[:, ev.SITE], return_inverse=True)
     expected = np.array([roster.site(site).size for site in sites.tolist()], np.int64)[site_index]
-    short = present[meeting] < expected
-    # A collective that finished had all its members, seen or not. Any other still waited for the missing.
+    left = np.bincount(meeting[rows[:, ev.STATUS] == ev.FAILED], minlength=len(present))
+    short = (present - left)[meeting] < expected
+    # A collective that finished had all its members, seen or not. Any other waited for those who
+    # never came, or who failed and left.
     ready = np.where(short & (rows[:, ev.STATUS] != ev.DONE), end, np.minimum(latest[meeting], end))
     return Collectives(rows, meeting, ready, end, (rows[:, ev.BEGIN] == latest[meeting]) & (present[meeting] > 1))
 

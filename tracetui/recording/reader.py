@@ -33,7 +33,7 @@ from tracetui.recording.totals import (
 from tracetui.roster import Roster
 from tracetui.timeline import Ints, Mix, State
 
-MOST_DETAIL_ROWS = 40_000
+MOST_DETAIL_ROWS = 30_000
 """A window that holds more is drawn from summaries."""
 MOST_DETAIL_BLOCKS = 800
 MOST_NOTE_BYTES = 128 << 20

@@ -16,13 +16,21 @@ _HUNG_UP = 128 + 1
 _TIME_TO_CLOSE = 2
 
 
+def _settle_memory() -> None:
+    gc.freeze()  # a full collection would walk every loaded module, which takes as long as several frames
+    # Once glibc has freed a block this large, it keeps smaller ones instead of faulting them in for every frame.
+    bytes(24 << 20)
+
+
 def watch(recording: Recording, job: Control | None = None) -> None:
     """Run the UI until the user leaves it. With no job, it is a replay."""
+    for name in ("COLUMNS", "LINES"):  # if exported, they would outrank the terminal's size after a resize
+        os.environ.pop(name, None)
+    # Textual holds a paint back until its next frame. We pace ourselves, so that would only delay each key.
+    os.environ.setdefault("TEXTUAL_FPS", "500")
     from tracetui.ui.app import Viewer
     from tracetui.ui.session import Session
 
-    for name in ("COLUMNS", "LINES"):  # if exported, they would outrank the terminal's size after a resize
-        os.environ.pop(name, None)
     app = Viewer(Session(recording, job))
     # Closing writes to the terminal, which may block for ever once that is gone.
     last_resort = threading.Timer(_TIME_TO_CLOSE, os._exit, [_HUNG_UP])
@@ -34,7 +42,7 @@ def watch(recording: Recording, job: Control | None = None) -> None:
             app.hung_up = True
 
     previous = signal.signal(signal.SIGHUP, hang_up) if hasattr(signal, "SIGHUP") else None
-    gc.freeze()  # a full collection would walk every loaded module, which takes as long as several frames
+    _settle_memory()
     try:
         app.run()
     finally:

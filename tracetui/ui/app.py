@@ -8,6 +8,7 @@ from enum import Enum
 from functools import partial
 from typing import Any, TypeVar
 
+from textual import events
 from textual.app import App, ComposeResult, SystemCommand
 from textual.binding import Binding
 from textual.screen import Screen
@@ -37,16 +38,6 @@ from tracetui.views.verdict import verdict_text
 TICK = 0.1
 _BARS = 3
 _LANES_SHARE = 0.4
-_HINT_KEYS = {
-    "←→": "left",
-    "+-": "plus",
-    "[ ]": "]",
-    "< >": ">",
-    ", .": ",",
-    "⏎": "enter",
-    "esc": "escape",
-    "^p": "ctrl+p",
-}
 AnyPane = TypeVar("AnyPane", bound=Pane)
 
 
@@ -77,7 +68,7 @@ class Viewer(App[None]):
         self.timeline: TimelineView = TimelineView(session, self.redraw)
         self.pane_view: PaneView = PaneView(self.verdict, self.redraw)
         self._header, self._tabs, self._footer = Canvas("header"), bars.ButtonBar("tabs"), bars.ButtonBar("footer")
-        self._prompt = Prompt(self.redraw)
+        self._prompt: Prompt | None = None
         self._split = Split.BOTH
         self._pacer = Pacer(session.recording)
         self._stale = self._drawing_soon = False
@@ -91,7 +82,7 @@ class Viewer(App[None]):
         self.theme = "ansi-dark" if self._colourless else self._palette.name
 
     def compose(self) -> ComposeResult:
-        yield from (self._header, self.timeline, self._tabs, self.pane_view, self._footer, self._prompt)
+        yield from (self._header, self.timeline, self._tabs, self.pane_view, self._footer)
 
     def on_mount(self) -> None:
         self._draw()
@@ -138,14 +129,18 @@ class Viewer(App[None]):
             self.timeline.styles.height = taken
         if not alone:
             self.pane_view.draw(width, height - _BARS - taken)
-        self.timeline.display, self._footer.display = bool(taken), not self._prompt.display
+        self.timeline.display = bool(taken)
         self._tabs.display = self.pane_view.display = not alone
         labels = bars.tab_labels(self.panes, self.pane, width)
         self._tabs.offer([(label, partial(self.show_number, number)) for number, label in enumerate(labels, 1)])
-        self._footer.offer([
-            (bars.hint_label(key, label), partial(self.simulate_key, _HINT_KEYS.get(key, key)))
-            for key, label in bars.hints(session, self.pane, width)
-        ])  # fmt: skip
+        self._draw_footer(width)
+
+    def _draw_footer(self, width: int) -> None:
+        if self._prompt:
+            self._footer.offer([(self._prompt.line(width), self.redraw)])
+            return
+        hints = bars.hints(self.session, self.pane, width)
+        self._footer.offer([(bars.hint_label(*h), partial(self.simulate_key, bars.key_of(h[0]))) for h in hints])
 
     def _bring_forward(self) -> None:
         """A new verdict shows itself, and so does a new selection."""
@@ -156,11 +151,10 @@ class Viewer(App[None]):
                 self._behind_selection, self.pane_view.pane = self.pane, self._selected
         elif not selection and self.pane is self._selected:
             self.pane_view.pane = self._behind_selection
-        if verdict and verdict.id != self._shown_verdict:
-            self._shown_verdict = verdict.id
-            if session.playhead.mode is not Mode.PAUSED and not self._prompt.display:
-                self.show(self.verdict).top = 0
-        self._shown_selection = selection
+        moving = session.playhead.mode is not Mode.PAUSED
+        if verdict and verdict.id != self._shown_verdict and moving and not self._prompt:
+            self.show(self.verdict).top = 0
+        self._shown_verdict, self._shown_selection = verdict.id if verdict else 0, selection
 
     def say(self, message: str, title: str = "") -> None:
         self.clear_notifications()
@@ -169,7 +163,16 @@ class Viewer(App[None]):
         )
 
     def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
-        return action != "run" or (len(self.screen_stack) == 1 and not self._prompt.display)
+        return action != "run" or len(self.screen_stack) == 1
+
+    async def on_event(self, event: events.Event) -> None:
+        """An open prompt takes keys before any binding does."""
+        if self._prompt and isinstance(event, events.Key | events.Paste):
+            typed = ("", event.text) if isinstance(event, events.Paste) else (event.key, event.character or "")
+            self._prompt = self._prompt if self._prompt.press(*typed) else None
+            self.redraw()
+        else:
+            await super().on_event(event)
 
     def action_run(self, number: int) -> None:
         keys.COMMANDS[number].run(self)
@@ -240,16 +243,12 @@ class Viewer(App[None]):
             except UserError as error:
                 self.say(str(error))
 
-        self._prompt.ask("Go to", "a step (412), or a time (1:05, 90s, 50%)", "", go, as_typed=False)
+        self._prompt = Prompt("Go to", "a step (412), or a time (1:05, 90s, 50%)", go)
 
     def ask_filter(self) -> None:
         pane = self.show(self.pane if self.pane.filter_prompt else self.output)
-
-        def narrow(text: str) -> None:
-            pane.set_filter(text)
-            self.redraw()
-
-        self._prompt.ask(pane.filter_prompt, "enter keeps it, esc clears it", pane.filter, narrow, as_typed=True)
+        example = "enter keeps it, esc clears it"
+        self._prompt = Prompt(pane.filter_prompt, example, pane.set_filter, pane.filter, as_typed=True)
 
     def copy_verdict(self) -> None:
         moment = self.session.moment

@@ -17,6 +17,8 @@ from tracetui.views import health
 from tracetui.views.text import MUTED, SEVERITY_COLOURS, dotted, joined, plain, spread
 
 _ROOM_FOR_NAME = 14
+_HINTED_KEYS = {"←→": "left", "+-": "plus", "[ ]": "right_square_bracket", "< >": "greater_than_sign", ", .": "comma"}
+_HINTED_KEYS |= {"⏎": "enter", "esc": "escape", "^p": "ctrl+p", "/": "slash", "?": "question_mark"}
 
 
 def header(session: Session, width: int) -> Text:
@@ -103,6 +105,11 @@ def tab_labels(panes: Sequence[Pane], chosen: Pane, width: int) -> list[Text]:
         key = plain(f" {number} " if numbered else " ", style or MUTED)
         labels.append(joined(key, plain(pane.title + " " * (padded or pane is chosen), style)))
     return labels
+
+
+def key_of(hint: str) -> str:
+    """What a click on a hint presses."""
+    return _HINTED_KEYS.get(hint, hint)
 
 
 def hint_label(key: str, label: str) -> Text:

@@ -4,17 +4,19 @@ from __future__ import annotations
 
 from rich.text import Text
 
+from tracetui import wording
 from tracetui.recording.blocks import Block
 from tracetui.views.moment import Moment
 from tracetui.views.stack_tree import stack_lines
 
 
 def dump_lines(moment: Moment, dump: list[Block], width: int, unfolded: bool = False) -> list[Text]:
-    blamed = {party.worker for party in moment.verdict.culprits} if moment.verdict else set()
+    parties = moment.verdict.culprits if moment.verdict else []
+    blamed, cited = {p.worker for p in parties}, {wording.place(p.frames[0]) for p in parties if p.frames}
     samples = []
     for stacks in moment.recording.stacks(dump):
         member = moment.roster.members.get(stacks.process)
         label = "unknown" if member is None else member.worker + f" (pid {member.process.pid})" * member.helper
         samples.append((label, stacks))
     # Where every worker is blamed, as with one worker's replicas, marking them all says nothing.
-    return stack_lines(samples, blamed if len(moment.layout.names) > len(blamed) else (), width, unfolded)
+    return stack_lines(samples, blamed if len(moment.layout.names) > len(blamed) else (), width, unfolded, cited)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections import defaultdict
 
 from rich.text import Text
@@ -31,8 +32,8 @@ def finding_lines(moment: Moment, finding: ev.Finding, width: int, context: int 
         plain(when, MUTED),
     )
     summary = plain(finding.summary, "bold" if ev.stands(finding) else "")
-    if blamed := [party.worker for party in finding.culprits if ev.stands(finding)]:
-        _mark_names(summary, blamed)
+    for party in finding.culprits if ev.stands(finding) else ():
+        _mark_name(summary, party)
     bar = plain("┃ ", colour)
     lines = [joined(bar, line) for line in (title, *wrapped(summary, width - 2))]
     if finding.advice:
@@ -46,11 +47,11 @@ def finding_lines(moment: Moment, finding: ev.Finding, width: int, context: int 
     return lines
 
 
-def _mark_names(text: Text, names: list[str]) -> None:
-    for name in set(names):
-        before, found, after = text.plain.partition(name)
-        if found and not after[:1].isdigit():
-            text.stylize(BLAME, len(before), len(before) + len(name))
+def _mark_name(text: Text, party: ev.Party) -> None:
+    for name in (str(Lane(party.worker, party.device)), party.worker):
+        if match := re.search(rf"{re.escape(name)}(?!\d)", text.plain):
+            text.stylize(BLAME, *match.span())
+            return
 
 
 def _sides(moment: Moment, finding: ev.Finding, width: int, context: int) -> list[Text]:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 from functools import cache
+from itertools import zip_longest
 from typing import NamedTuple
 
 import numpy as np
@@ -13,9 +14,10 @@ from tracetui import events as ev
 from tracetui import timeline, wording
 from tracetui.model import Key
 from tracetui.roster import Lane
-from tracetui.views.moment import Moment, site_place
+from tracetui.views.moment import Moment, site_place, user_frames
+from tracetui.views.source import code
 from tracetui.views.tables import signature
-from tracetui.views.text import BLAME, MUTED, PLACE, fitted, joined, plain, short_place, spread
+from tracetui.views.text import BLAME, MUTED, PLACE, fitted, joined, plain, short_place, spread, wrapped
 
 BEFORE, AFTER = 8, 3
 _NARROWEST = 30
@@ -47,6 +49,8 @@ class Sequence:
         """The collective that the verdict is about."""
         at = keys.index(focus) if focus and self.divergence else len(keys)
         self._keys = keys[max(at - BEFORE, 0) : at + AFTER + 1]
+        sites = {part.site for key in self._keys for part in self._meetings[key].values()}
+        self._one_file = len({site_place(moment.roster.site(site)).rpartition(":")[0] for site in sites}) == 1
 
     def _gather(self, t: int, focus: Key | None = None) -> dict[Key, dict[Lane, _Part]]:
         moment, roster = self._moment, self._moment.roster
@@ -99,6 +103,9 @@ class Sequence:
         for key, label in zip(self._keys, labels):
             marked = plain(f"▶ {label}", BLAME) if key == self.divergence else plain(f"  {label}", MUTED)
             lines.append(line(marked, [self._cell(key, lanes[0], each) for lanes in shown]))
+            if key == self.divergence:
+                details = (self._details(key, lanes[0], each) for lanes in shown)
+                lines += [line(Text(), list(row)) for row in zip_longest(*details, fillvalue=Text())]
         if others := [self._moment.name(lane) for lanes in columns[len(shown) :] for lane in lanes]:
             lines.append(plain(f"No room for {wording.listed(others)}.", MUTED))
         return lines
@@ -108,6 +115,12 @@ class Sequence:
         names = [self._moment.name(lane) for lane in lanes]
         who = wording.listed(names) if len(names) < 3 else f"{names[0]} and {len(names) - 1:,} more"
         return plain(who + " ◀" * blamed, BLAME if blamed else "bold")
+
+    def _details(self, key: Key, lane: Lane, width: int) -> list[Text]:
+        part = self._meetings[key].get(lane)
+        site = self._moment.roster.site(part.site if part else 0)
+        told = [plain(wording.purpose(site), "italic"), *(code(f.text.strip()) for f in user_frames(site)[:1])]
+        return [line for text in told if text for line in wrapped(text, width, "  ")[:3]]
 
     def _cell(self, key: Key, lane: Lane, width: int) -> Text:
         parts, roster = self._meetings[key], self._moment.roster
@@ -120,9 +133,11 @@ class Sequence:
                 return Text()
             return plain("– not entered", BLAME if key == self.divergence else MUTED)
         site = roster.site(part.site)
-        what = " ".join(filter(None, [site.kind, site.op, wording.tensor(site), wording.purpose(site)]))
+        purpose = wording.purpose(site) * (key != self.divergence)
+        what = " ".join(filter(None, [site.kind, site.op, wording.tensor(site), purpose]))
         differs = len({other.site for other in parts.values()}) > 1
         mark = plain("≠", BLAME) if differs and key == self.divergence else plain(*_MARKS[part.status])
-        place = site_place(site)
-        where = plain(f" {short_place(place, max(width // 4, width - len(what) - 16))}" * bool(place), PLACE)
-        return spread(joined(mark, plain(what, "bold" * differs), between=" "), where, width)
+        said, place = joined(mark, plain(what, "bold" * differs), between=" "), site_place(site)
+        if said.cell_len + len(place) >= width:
+            place = place[place.rfind(":") :] if self._one_file else short_place(place, width // 3)
+        return spread(said, plain(f" {place}" * bool(place), PLACE), width)

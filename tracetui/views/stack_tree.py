@@ -32,20 +32,26 @@ class _Path(NamedTuple):
     label: str
     thread: str
     steps: list[_Step]
+    cited: bool
 
 
 def stack_tree(samples: Samples, culprits: Collection[str] = ()) -> Lines:
     return Lines(lambda width: stack_lines(samples, culprits, width))
 
 
-def stack_lines(samples: Samples, culprits: Collection[str], width: int, unfolded: bool = False) -> list[Text]:
+def stack_lines(
+    samples: Samples, culprits: Collection[str], width: int, unfolded: bool = False, cited: Collection[str] = ()
+) -> list[Text]:
+    """A thread whose innermost line of the user's is at a `cited` place comes before its process's others."""
     paths, hidden = [], 0
     for label, stacks in samples:
         threads = [thread for thread in stacks.threads if thread.frames]
         own = [thread for thread in threads if any(frame.user for frame in thread.frames)]
         shown = threads if unfolded or not own else own
         hidden += len(threads) - len(shown)
-        paths += [_Path(label, thread.name, _steps(thread.frames, unfolded)) for thread in shown]
+        for thread in shown:
+            place = next((wording.place(frame) for frame in thread.frames if frame.user), "")
+            paths.append(_Path(label, thread.name, _steps(thread.frames, unfolded), place in cited))
     lines: list[Text] = []
     for branch in _branches(paths, 0, culprits):
         lines += [*_draw(branch, 0, culprits, "", ""), Text()]
@@ -93,15 +99,21 @@ def _branches(paths: list[_Path], depth: int, culprits: Collection[str]) -> list
     def oddness(branch: list[_Path]) -> tuple[object, ...]:
         labels = {path.label for path in branch}
         idle = not any(step.frame for path in branch for step in path.steps)
-        return idle, labels.isdisjoint(culprits), len(labels), natural(min(labels))
+        return (
+            idle,
+            labels.isdisjoint(culprits),
+            not any(path.cited for path in branch),
+            len(labels),
+            natural(min(labels)),
+        )
 
     return sorted(by_step.values(), key=oddness)
 
 
 def _heading(paths: list[_Path], culprits: Collection[str]) -> Text:
     labels = sorted({path.label for path in paths}, key=natural)
-    blamed = all(label in culprits for label in labels)
-    threads = wording.listed(path.thread for path in paths if path.thread)
+    blamed = all(label in culprits for label in labels) or (not culprits and all(path.cited for path in paths))
+    threads = wording.listed(path.thread or "unnamed thread" for path in paths)
     who = plain(wording.listed(labels) + " ◀" * blamed, BLAME if blamed else "bold")
     return joined(who, plain(threads, MUTED), between="  ")
 

@@ -12,7 +12,6 @@ from tracetui import wording
 from tracetui.views.text import MUTED, PLACE, dotted, fitted, joined, plain, short_place
 
 _GAP = 2
-_NARROWEST = 14
 
 
 class Column(NamedTuple):
@@ -20,6 +19,8 @@ class Column(NamedTuple):
     numeric: bool = False
     spare: int = 0
     """In a narrow table, the columns with the highest number go first; those with 0 stay."""
+    least: int = 14
+    """How far its words are cut before any column goes."""
 
 
 class Cell(NamedTuple):
@@ -55,15 +56,16 @@ class Setting:
         self.columns = table.columns
         self.widths = dict(enumerate(_full_widths(table)))
         """By column number; a column that was left out has none."""
-        while self._excess(width, _NARROWEST) > 0 and any(self.columns[number].spare for number in self.widths):
+        while self._excess(width, True) > 0 and any(self.columns[number].spare for number in self.widths):
             del self.widths[max(self.widths, key=lambda number: self.columns[number].spare)]
-        for _ in range(self._excess(width)):
-            words = [number for number in self.widths if not self.columns[number].numeric]
-            widest = max(words or self.widths, key=self.widths.__getitem__)
-            self.widths[widest] = max(self.widths[widest] - 1, 1)
+        words = [number for number in self.widths if not self.columns[number].numeric]
+        for _ in range(self._excess(width) if words else 0):
+            roomiest = max(words, key=lambda number: self.widths[number] / self.columns[number].least)
+            self.widths[roomiest] = max(self.widths[roomiest] - 1, 1)
 
-    def _excess(self, width: int, words: int | None = None) -> int:
-        sizes = (size if self.columns[n].numeric else min(size, words or size) for n, size in self.widths.items())
+    def _excess(self, width: int, once_cut: bool = False) -> int:
+        columns = ((self.columns[number], size) for number, size in self.widths.items())
+        sizes = (min(size, column.least) if once_cut and not column.numeric else size for column, size in columns)
         return sum(sizes) + _GAP * (len(self.widths) - 1) - width
 
     def line(self, cells: Sequence[Cell]) -> Text:

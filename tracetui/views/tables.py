@@ -17,14 +17,14 @@ from tracetui.views.text import BLAME, MUTED, PLACE, percent
 
 _ENOUGH_TO_TELL = 5
 _COLLECTIVE_COLUMNS = [
-    Column("where"), Column("collective"), Column("count", True), Column("bytes", True, 1), Column("p50", True),
-    Column("p99", True, 2), Column("wait", True), Column("transfer", True, 3), Column("bandwidth", True, 4),
-    Column("usually last"),
+    Column("where", least=12), Column("collective", least=22), Column("count", True), Column("bytes", True, 2),
+    Column("p50", True), Column("p99", True, 1), Column("wait", True), Column("transfer", True, 3),
+    Column("bandwidth", True, 4), Column("usually last"),
 ]  # fmt: skip
 _GPU_COLUMNS = [
     Column("GPU"), Column("replica"), Column("model", spare=5), Column("busy", True), Column("memory", True),
     Column("power", True, 2), Column("temp", True, 1), Column("PCIe", True, 3), Column("NVLink", True, 4),
-    Column("trouble"),
+    Column("trouble", least=18),
 ]  # fmt: skip
 
 
@@ -148,7 +148,7 @@ def functions(moment: Moment) -> Table:
         Column("where"),
         Column("function"),
         Column("calls", True),
-        Column("ran on"),
+        Column("ran on", least=30),
         Column("how known", spare=1),
     ]
     return Table(columns, rows)

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import re
+
 from rich.text import Text
 
 from tracetui import events as ev
@@ -16,6 +18,8 @@ from tracetui.views.text import BLAME, MUTED, PLACE, joined, percent, plain, sho
 
 GPU_WIDTH = 10
 _SHORTEST_PLACE = 8
+_VAGUE = (State.COMPUTE, State.INFERRED, State.PYTHON)
+_DOING = re.compile(r"is (?:still )?(\w+ing|\w+ed|busy|idle)\b ?([^,(]*)")
 
 
 def is_lasting(activity: Activity, t: int) -> bool:
@@ -47,6 +51,9 @@ def gpu(moment: Moment, row: Row) -> Text:
 
 def doing(moment: Moment, lane: int, width: int) -> Text:
     activity, party = moment.activities[lane], moment.culprits.get(lane)
+    # A culprit's stacks know better than its lane what goes on inside a function, or outside any.
+    if party and activity.state in _VAGUE and (told := _DOING.match(party.doing)):
+        activity = activity._replace(verb=told[1], detail=told[2].strip())
     colour = LOOKS[activity.state].colour if activity.state is not None else MUTED
     place = wording.place(party.frames[0]) if party and party.frames else activity.place
     verb = plain(f"◀ {activity.verb}", BLAME) if party else plain(activity.verb, colour)

@@ -54,8 +54,8 @@ def look(code: int, palette: Palette | None) -> tuple[str, Style]:
 
 
 def drawn(row: list[int], palette: Palette | None) -> Line:
-    runs = groupby((look(code, palette) for code in row), key=lambda cell: cell[1])
-    return [Segment("".join(glyph for glyph, _ in run), style) for style, run in runs]
+    runs = ((look(code, palette), len(list(run))) for code, run in groupby(row))
+    return [Segment(glyph * length, style) for (glyph, style), length in runs]
 
 
 def sample(state: State, palette: Palette | None) -> Segment:

@@ -53,7 +53,7 @@ class TimelineView(Canvas):
         spent = np.einsum("lcs->ls", mix)
         rows = self._choose_rows(spent, room, fill)
         lanes = dict(zip(map(id, rows), self._lanes(rows, mix, spent, palette, width >= _WIDE)))
-        gaps = 2 * len(rows) - 1 <= room and (len(rows) == 2 or room > _MOST_FOLDED_ROWS)
+        gaps = 2 * len(rows) - 1 <= room and (len(rows) == 2 or room >= _MOST_FOLDED_ROWS)
         self._rows = [entry for row in rows for entry in ((None, row) if gaps else (row,))][gaps:]
         body = [lanes[id(row)] if row else self._gap() for row in self._rows]
         body = body or [self._row(Text(), segments(plain("No replicas yet.", MUTED)))]
