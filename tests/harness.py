@@ -19,7 +19,7 @@ from tracetui.recording.reader import Recording
 
 ROOT = Path(__file__).parent.parent
 TRACETUI = [sys.executable, "-m", "tracetui"]
-PATIENCE_S = 120
+PATIENCE_S = 90
 
 HANG = """
     import threading

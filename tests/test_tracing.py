@@ -128,7 +128,7 @@ def test_hidden_collectives_are_named(jobs):
         import tensorflow as tf
         strategy = two_replicas()
         with strategy.scope():
-            seen = tf.Variable(0.0, name="seen", synchronization="ON_READ", aggregation="SUM")  # read only
+            seen = tf.Variable(0.0, name="seen", synchronization=tf.VariableSynchronization.ON_READ, aggregation=tf.VariableAggregation.SUM)
             weights = tf.Variable(tf.ones(3), name="weights")  # create
         float(seen)  # read
         next(iter(strategy.experimental_distribute_dataset(tf.data.Dataset.range(8).batch(4))))  # fetch
@@ -151,13 +151,18 @@ def test_raw_collectives_in_a_session_and_a_graph_loop(jobs):
         from setups import *
         import tensorflow as tf
         tf.compat.v1.disable_eager_execution()
-        ops = []
-        for device in ("CPU:0", "CPU:1"):
+        common = dict(group_size=2, group_key=7, merge_op="Add", final_op="Id")
+
+        def first(device):
             with tf.device(device):
-                common = dict(group_size=2, group_key=7, merge_op="Add", final_op="Id")
-                ops += [tf.raw_ops.CollectiveReduce(input=tf.ones(2), instance_key=1, subdiv_offsets=[0], **common)]  # v1
-                second = lambda n, x: (n + 1, tf.raw_ops.CollectiveReduceV2(input=x, instance_key=2, ordering_token=[], **common))  # v2
-                ops += tf.while_loop(lambda n, x: n < 3, second, [0, tf.ones(2)])
+                return tf.raw_ops.CollectiveReduce(input=tf.ones(2), instance_key=1, subdiv_offsets=[0], **common)  # v1
+
+        def second(device, x):
+            with tf.device(device):
+                return tf.raw_ops.CollectiveReduceV2(input=x, instance_key=2, ordering_token=[], **common)  # v2
+
+        body = lambda n, x, y: (n + 1, second("CPU:0", x), second("CPU:1", y))
+        ops = tf.while_loop(lambda n, x, y: n < 3, body, [0, first("CPU:0"), first("CPU:1")])
         with tf.compat.v1.Session(config=tf.compat.v1.ConfigProto(device_count={"CPU": 2})) as session:
             for _ in range(4):
                 session.run(ops)  # run

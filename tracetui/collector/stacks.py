@@ -55,12 +55,14 @@ class Sample(NamedTuple):
     def event(self, t: int, process: int, frame: Callable[[str, int, str], ev.Frame]) -> ev.Stacks:
         def resolved(path: str, line: int, function: str) -> ev.Frame:
             native = self.method == "py-spy --native" and not path.endswith((".py", ">"))
-            return ev.Frame(path, line, function, user=False) if native else frame(path, line, function)
+            if native:
+                return ev.Frame(path, line, function, user=False)
+            return frame(path, line, function.rpartition(".")[2])  # py-spy qualifies names, and probes do not
 
         threads = [
             ev.Thread(identity, name, tuple(resolved(*place) for place in places[:MOST_FRAMES]))
             for identity, name, places in self.threads
-            if not any(function == "_guard" and "tracetui_probes" in path for path, _, function in places)
+            if not any(function.endswith("_guard") and "tracetui_probes" in path for path, _, function in places)
         ]
         return ev.Stacks(t=t, process=process, threads=threads, method=self.method, problem=self.problem)
 

@@ -14,6 +14,7 @@ from tracetui.model import Model
 INCIDENT, UNRELATED = "incident", "unrelated"
 _SAME_INCIDENT = 30 * ev.SECOND
 _FOLLOW_DIVERGENCE = ("early-exit", "collective-failed", "different-collectives", "skipped-collective")
+_MISCONFIGURED = ("duplicate-task", "cluster-specs-differ")
 _RULES = (
     startup.misconfigured,
     deaths.worker_gone,
@@ -35,7 +36,7 @@ class Diagnosis(NamedTuple):
 def diagnose(model: Model, now: int, stall_after: int = 0) -> Diagnosis:
     scene = Scene(model, now, stall_after)
     incident = next(filter(None, (rule(scene) for rule in _RULES)), None)
-    diverged = divergence.first_divergence(scene, incident)
+    diverged = None if incident and incident.kind in _MISCONFIGURED else divergence.first_divergence(scene, incident)
     blocked = incident is not None and (incident.severity != "failure" or scene.anyone_blocked())
     findings = notes.notes(scene)
     if diverged and incident and _explains(diverged, incident):
@@ -49,6 +50,4 @@ def diagnose(model: Model, now: int, stall_after: int = 0) -> Diagnosis:
 
 
 def _explains(diverged: ev.Finding, incident: ev.Finding) -> bool:
-    if incident.kind in ("duplicate-task", "cluster-specs-differ"):
-        return False
     return incident.kind in _FOLLOW_DIVERGENCE or incident.began - diverged.began < _SAME_INCIDENT

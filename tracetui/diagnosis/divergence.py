@@ -148,7 +148,7 @@ def first_divergence(scene: Scene, incident: Finding | None) -> Finding | None:
         site = scene.site(side[0])
         return (
             f"{wording.listed(scene.names(map(scene.lane, side)))} ran "
-            f"{describe(site)}{wording.at(_telling(site, sites))}"
+            f"{describe(site)}{f' among {site.size}' * (differs == 'group size')}{wording.at(_telling(site, sites))}"
         )
 
     opening = f"members disagree in {differs}" if differs and same_line else "collectives crossed"

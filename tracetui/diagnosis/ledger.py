@@ -98,9 +98,7 @@ class Ledger:
         roster = self.model.roster
         if entry.published is None or entry.published.severity == "note" or roster.ending is None:
             return False
-        if self.model.collective_progress > roster.ending.t + SECOND:
-            return False
-        return any(member.exit and member.exit.t >= roster.ending.t - SECOND for member in roster.members.values())
+        return self.model.progress < roster.ending.t + SECOND
 
     def _keep_root_cause(self, old: Finding, new: Finding) -> Finding:
         if old.severity in ("stall", "deadlock") and old.began < new.began - SECOND and new.kind == "worker-killed":

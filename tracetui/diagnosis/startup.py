@@ -60,8 +60,8 @@ def _specs_differ(scene: Scene) -> Finding | None:
     pairs = [
         (m, task) for m, task in _with_tasks(scene) if task.role == "member" and scene.layout.workers.get(m.worker) is m
     ]
-    if len(pairs) < 2 or all(member.strategy for member, _ in pairs):
-        return None
+    if all(member.strategy for member, _ in pairs) and len({len(task.cluster) for _, task in pairs}) < 2:
+        return None  # they have connected, so their addresses are only spelt differently
     specs = Counter(tuple(task.cluster.items()) for _, task in pairs)
     if len(specs) < 2:
         return None

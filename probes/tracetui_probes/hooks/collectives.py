@@ -23,9 +23,15 @@ _eager_origins: dict[int, Origin] = {}
 """An eager all-reduce runs on a fresh thread pool, whose stacks have none of the user's frames."""
 
 
+def _dimensions(shape: Any) -> Shape:
+    if shape is None or getattr(shape, "rank", 0) is None:
+        return None
+    sizes = shape.as_list() if hasattr(shape, "as_list") else shape
+    return tuple(None if size is None else int(size) for size in sizes)
+
+
 def _shape(tensor: Any) -> Shape:
-    shape = getattr(tensor, "shape", None)
-    return None if shape is None or getattr(shape, "rank", 0) is None else tuple(shape)
+    return _dimensions(getattr(tensor, "shape", None))
 
 
 def _dtype(tensor: Any) -> str:
@@ -154,6 +160,7 @@ def _constant(value: Any) -> Any:
 
 def _raw_site(op_name: str, arguments: dict[str, Any]) -> bytes:
     """Describe a collective op that no launcher made, if its keys are constants."""
+    arguments = {name: value.decode() if isinstance(value, bytes) else value for name, value in arguments.items()}
     kind = next((kind for word, kind in _RAW_KINDS.items() if word in op_name), None)
     keys = [_constant(arguments.get(name)) for name in ("group_size", "group_key", "instance_key")]
     if kind is None or any(key is None for key in keys):
@@ -161,8 +168,10 @@ def _raw_site(op_name: str, arguments: dict[str, Any]) -> bytes:
     size, group, instance = map(int, keys)
     tensor = arguments.get("input")
     if tensor is None:
-        dtype, stated = find("framework.dtypes").as_dtype(arguments["T"]).name, _constant(arguments["shape"])
-        shape = None if stated is None else tuple(None if n is None else int(n) for n in stated)
+        dtype, shape = (
+            find("framework.dtypes").as_dtype(arguments["T"]).name,
+            _dimensions(_constant(arguments["shape"])),
+        )
     else:
         dtype, shape = _dtype(tensor), _shape(tensor)
     merge = {"Add": "SUM", "Mul": "PROD"}.get(arguments.get("merge_op", ""), arguments.get("merge_op", "")).upper()
@@ -195,9 +204,7 @@ def _launch_raw(op_name: str, inputs: Any, attributes: Any) -> After | None:
     if state.launching:
         return None
     names = ["input"] * ("Recv" not in op_name) + ["group_size", "group_key", "instance_key", "shape"]
-    arguments = dict(zip(names, inputs))
-    for name, value in zip(attributes[::2], attributes[1::2]):
-        arguments[name] = value.decode() if isinstance(value, bytes) else value
+    arguments = {**dict(zip(names, inputs)), **dict(zip(attributes[::2], attributes[1::2]))}
     state.keys += _raw_site(op_name, arguments)
     emit.enter(emit.site("launch", origin()))
     return emit.leave

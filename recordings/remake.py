@@ -1,0 +1,74 @@
+"""Record the samples again from the demos: `uv run recordings/remake.py [SCENARIO...]`.
+
+They are real runs. Only this machine's paths and host name are replaced.
+"""
+
+import os
+import socket
+import sys
+import sysconfig
+import tempfile
+from pathlib import Path
+
+import msgspec
+
+from tracetui import demos
+from tracetui.job import paths
+from tracetui.job.settings import Settings
+from tracetui.job.supervisor import start_detached
+from tracetui.recording import blocks
+from tracetui.recording.reader import Recording
+
+HERE = Path(__file__).resolve().parent
+SAMPLES = ("stuck-input", "stuck-replica", "chief-only-metric", "healthy")
+NEUTRAL = {
+    str(HERE.parent / "tracetui/demos/jobs"): "/job",
+    sysconfig.get_path("purelib"): "/usr/lib/python3/site-packages",
+    sysconfig.get_path("stdlib"): "/usr/lib/python3.11",
+    str(HERE.parent / "probes"): "/usr/lib/python3/site-packages",
+    sys.executable: "python",
+}
+
+
+def neutral(value):
+    if isinstance(value, dict):
+        return {key: "node-a" if key == "host" else neutral(inner) for key, inner in value.items()}
+    if isinstance(value, list):
+        return [neutral(inner) for inner in value]
+    if isinstance(value, str):
+        for here, anywhere in NEUTRAL.items():
+            value = value.replace(here, anywhere)
+        return value.replace(f" on {socket.gethostname()}", " on node-a")
+    return value
+
+
+def record(name, folder):
+    """As the UI would, so that the job's output is recorded too."""
+    script, _, workers = demos.find_demo(name)
+    command, path = [sys.executable, str(script)], paths.create_private(folder / f"{name}.ttrace")
+    names = [f"worker:{n}" for n in range(workers)] if workers > 1 else [""]
+    logs = {worker: str(paths.create_beside(folder / "output.log")) for worker in names}
+    start_detached(command, Settings(command, str(path), kill_after=5, logs=logs), workers if workers > 1 else None)
+    os.wait()
+    return Recording(path)
+
+
+def save(recording, target):
+    stored = sorted((block for kind in recording.index.values() for block in kind), key=lambda block: block.offset)
+    with target.open("wb") as file:
+        file.write(blocks.FILE_HEADER)
+        for block in stored:
+            content = blocks.unpack(recording.stored(block))
+            if block.kind in blocks.EVENT_KINDS:
+                content = msgspec.msgpack.encode(neutral(msgspec.msgpack.decode(content)))
+                assert str(HERE.parent).encode() not in content and str(Path.home()).encode() not in content
+            file.write(
+                blocks.pack(block.kind, block.number, content, block.items, block.first, block.last, block.value)
+            )
+
+
+if __name__ == "__main__":
+    for scenario in sys.argv[1:] or SAMPLES:
+        with tempfile.TemporaryDirectory() as scratch:
+            save(record(scenario, Path(scratch)), HERE / f"sample-{scenario}.ttrace")
+        print(f"sample-{scenario}.ttrace")
