@@ -147,12 +147,24 @@ def live(path: Path, what: str, target: str, workers: int, period: int, hung: bo
         screen.wait_for("quit")
         screen.press("")
         origin, cpu, first = time.monotonic(), screen.cpu_seconds(), job.now
+        delays: list[float | None] = []
+        mark, written = "", None
         while (ahead := (job.now - first) / ev.SECOND) < LIVE_SECONDS:
-            while (early := origin + ahead - time.monotonic()) > 0:
-                screen.read(early)
-            screen.read(0)
+            while True:
+                seen = screen.read(origin + ahead - time.monotonic())
+                if written and mark.encode() in seen:
+                    delays.append((time.monotonic() - written) * 1000)
+                    mark, written = "", None
+                if time.monotonic() >= origin + ahead:
+                    break
+            if not (mark or hung) and ahead > 0.73 * len(delays):
+                job.say(0, mark := f"mark-{len(delays)}.")
             advance()
+            if mark and not (written or job.engine.writer.has_events):
+                written = time.monotonic()
         tell(what, f"{(screen.cpu_seconds() - cpu) / (time.monotonic() - origin):.1%} of a core", target)
+        if delays:
+            tell_spread("  from the file to the screen", delays, "150 ms, after 100 in the collector")
     job.close()
 
 

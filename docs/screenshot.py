@@ -25,7 +25,7 @@ WIDTH, HEIGHT, MARGIN = 9, 19, 12
 FONTS = "ui-monospace, SFMono-Regular, Menlo, Consolas, 'DejaVu Sans Mono', monospace"
 # Fonts leave seams between these, so they are drawn as shapes: left, top, width, height and opacity.
 SHAPES = {glyph: (0, 1 - n / 8, 1, n / 8, 1.0) for n, glyph in enumerate("▁▂▃▄▅▆▇█", 1)}
-SHAPES |= {"░": (0, 0, 1, 1, 0.33), "▒": (0, 0, 1, 1, 0.5), "▌": (0, 0, 0.5, 1, 1), "┃": (0.35, 0, 0.3, 1, 1)}
+SHAPES |= {"░": (0, 0, 1, 1, 0.4), "▒": (0, 0, 1, 1, 0.5), "▌": (0, 0, 0.5, 1, 1), "┃": (0.35, 0, 0.3, 1, 1)}
 SHAPES |= {"─": (0, 0.5, 1, 0.055, 1), "━": (0, 0.45, 1, 0.15, 1), "│": (0.45, 0, 0.11, 1, 1)}
 
 

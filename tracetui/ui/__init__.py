@@ -32,7 +32,7 @@ def watch(recording: Recording, job: Control | None = None) -> None:
     from tracetui.ui.session import Session
 
     app = Viewer(Session(recording, job))
-    # Closing writes to the terminal, which may block for ever once that is gone.
+    # Once a write to the lost terminal has failed, Textual may never finish closing.
     last_resort = threading.Timer(_TIME_TO_CLOSE, os._exit, [_HUNG_UP])
     last_resort.daemon = True
 
@@ -40,6 +40,9 @@ def watch(recording: Recording, job: Control | None = None) -> None:
         if not last_resort.is_alive():
             last_resort.start()
             app.hung_up = True
+            for descriptor in (1, 2):
+                if not os.isatty(descriptor):
+                    os.dup2(os.open(os.devnull, os.O_WRONLY), descriptor)
 
     previous = signal.signal(signal.SIGHUP, hang_up) if hasattr(signal, "SIGHUP") else None
     _settle_memory()

@@ -118,7 +118,7 @@ class Viewer(App[None]):
         self._pacer.drawing()
         session, (width, height) = self.session, self.size
         if session.playhead.mode is Mode.FOLLOWING and not session.playhead.zoomed:
-            session.fit()
+            session.fit(width // 2)
         self._bring_forward()
         self._header.show([bars.header(session, width)])
         room, taken = max(height - _BARS - CHROME, 3), 0

@@ -21,7 +21,7 @@ SILENCE = 5
 """Seconds without a heartbeat, after which the job's state is unknown."""
 SETTLED = 2 * ev.SECOND
 """What lies this far back no longer changes as the recording grows."""
-_STEPS_IN_VIEW = 12
+_CELLS_PER_SLOW_STEP = 8
 _SHORTEST_FIT = 2 * ev.SECOND
 
 
@@ -36,6 +36,7 @@ class Session:
         self.stopping = False
         self._heard = self._ticked = clock()
         self._silent = False
+        self._period = 0
         self._paused_live_at: int | None = None
         self._moment = Moment(recording, recording.end, self.live)
         self._moment_for: object = None
@@ -105,17 +106,21 @@ class Session:
         self._announced.update(finding.id for finding in fresh)
         return list({finding.id: finding for finding in fresh}.values())
 
-    def fit(self) -> None:
-        """Show a dozen steps, or all of a standing finding, in a span that seldom changes."""
+    def fit(self, cells: int = 60) -> None:
+        """Choose a span that suits the job's pace and holds any standing finding, and that seldom changes."""
         moment, playhead = self.moment, self.playhead
-        wanted = _STEPS_IN_VIEW * moment.leader.period if moment.leader.period else playhead.length
+        period = moment.leader.period
+        if not self._period / 1.5 <= period <= self._period * 1.5:
+            self._period = period
+        # Slow steps get several cells each, and fast ones share a cell. In between, the lanes would flicker.
+        wanted = self._period * cells // _CELLS_PER_SLOW_STEP
+        if wanted < _SHORTEST_FIT * 3 // 4:
+            wanted = self._period * cells * 3 // 2 or playhead.length
         if moment.verdict:
             wanted = max(wanted, (moment.t - moment.verdict.began) * 5 // 4)
         span = _SHORTEST_FIT
         while span < wanted:
             span *= 2
-        if playhead.mode is Mode.FOLLOWING and wanted <= playhead.span <= 2 * span:
-            span = playhead.span
         playhead.frame(moment.t - span, span if self.live or span < playhead.length else None)
 
     def _open_at_verdict(self) -> None:

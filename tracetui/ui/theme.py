@@ -23,7 +23,8 @@ class Palette:
     muted: str
     colours: tuple[str, ...]
     """In the order of _NAMES."""
-    tint: float
+    tints: dict[str, str]
+    """What lies behind a bar. Each is close to one of the 256 standard colours."""
 
     def colour(self, name: str) -> Color:
         """What one of the views' colour names stands for."""
@@ -50,11 +51,13 @@ class Palette:
 
 DARK = Palette(
     "tracetui-dark", "#16171b", "#24262c", "#35383f", "#dcdfe5", "#878d99",
-    ("#ff6b6b", "#58c48c", "#f0b64d", "#6ca8f7", "#c792ea", "#56c7d9"), 0.34,
+    ("#ff6b6b", "#58c48c", "#f0b64d", "#6ca8f7", "#c792ea", "#56c7d9"),
+    {"yellow": "#745524", "magenta": "#554078", "cyan": "#27555f", "blue": "#2c4c7a"},
 )  # fmt: skip
 LIGHT = Palette(
     "tracetui-light", "#fbfbfb", "#ececed", "#d9dadd", "#22252b", "#69707c",
-    ("#cc2936", "#1b8150", "#a86500", "#1f62c9", "#8a3fc0", "#0b7688"), 0.26,
+    ("#cc2936", "#1b8150", "#a86500", "#1f62c9", "#8a3fc0", "#0b7688"),
+    {"yellow": "#f0dab4", "magenta": "#dcd0f4", "cyan": "#b8dde0", "blue": "#b9d6f8"},
 )  # fmt: skip
 
 

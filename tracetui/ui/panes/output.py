@@ -26,6 +26,7 @@ _BAR = re.compile(r"\d+ ?/ ?\d+.*(━|\[[=>.]{5})|\d%\|")
 _DIGITS_AND_BARS = re.compile(r"[^A-Za-z]+")
 _MOST_SCANNED = 200_000
 _FIRST_LOAD = 200
+_LONGEST_NAME = 16
 
 
 class OutputLine(NamedTuple):
@@ -83,6 +84,16 @@ def _cuts(raw: str, width: int) -> list[tuple[int, int]]:
     return cuts
 
 
+def margin_for(lines: list[OutputLine], moment: Moment) -> int:
+    """Room for the workers' names, where there are several."""
+    longest = max(len(line.worker) for line in lines)
+    return min(longest, _LONGEST_NAME) + 1 if longest and len(moment.layout.names) > 1 else 0
+
+
+def labelled(worker: str, margin: int, text: Text) -> Text:
+    return joined(fitted(plain(worker, MUTED), margin), text)
+
+
 class OutputPane(Pane):
     title = "Output"
     hints = (("/", "search"), ("w", "worker"))
@@ -134,10 +145,7 @@ class OutputPane(Pane):
             return Sheet.empty(f"No line {scope}." if scope else "The job has printed nothing so far.", width)
         counted = wording.plural(len(lines), "line").replace(" ", "+ " if len(lines) >= self._wanted else " ")
         head = [dotted(plain(counted, MUTED), *(plain(part, "yellow") for part in chosen))] if any(chosen) else []
-        workers = {line.worker for line in lines}
-        margin = (
-            min(max(map(len, workers)), 16) + 1 if any(workers) and len(self.session.moment.layout.names) > 1 else 0
-        )
+        margin = margin_for(lines, self.session.moment)
         rows = [(line, cut) for line in lines for cut in _cuts(line.text, max(width - margin, 2))]
 
         def row(number: int) -> Text:
@@ -145,6 +153,6 @@ class OutputPane(Pane):
             text = styled(line.text).copy()
             if self.filter:
                 text.highlight_words([self.filter], "reverse yellow", case_sensitive=False)
-            return joined(fitted(plain("" if start else line.worker, MUTED), margin), text[start:stop])
+            return labelled("" if start else line.worker, margin, text[start:stop])
 
         return Sheet(len(rows), row, head)

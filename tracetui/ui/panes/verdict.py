@@ -5,7 +5,7 @@ from __future__ import annotations
 from rich.text import Text
 
 from tracetui import events as ev
-from tracetui.ui.panes.output import latest_lines, styled
+from tracetui.ui.panes.output import labelled, latest_lines, margin_for, styled
 from tracetui.ui.panes.pane import Pane, Sheet
 from tracetui.views.finding import finding_lines
 from tracetui.views.health import warning_lines
@@ -34,7 +34,9 @@ class VerdictPane(Pane):
             lines.append(plain(f"  A {first.severity} is found at {at}: press n to go there.", "yellow"))
         lines += [*warnings, Text(), *self._finding_lines(width, height)]
         if output := latest_lines(session.moment, height - len(lines) - 1):
-            lines += [plain("Latest output", f"bold {MUTED}"), *(styled(line.text) for line in output)]
+            margin = margin_for(output, moment)
+            lines.append(plain("Latest output", f"bold {MUTED}"))
+            lines += [labelled(line.worker, margin, styled(line.text)) for line in output]
         return Sheet.of(lines)
 
     def _finding_lines(self, width: int, height: int) -> list[Text]:

@@ -66,7 +66,7 @@ def doing(moment: Moment, lane: int, width: int) -> Text:
 def shares(spent: Mix, width: int) -> Text:
     """The states that took most of the window."""
     told = Text()
-    for state in sorted(sorted(State, key=lambda state: -spent[state])[:2]):
+    for state in sorted(State, key=lambda state: -spent[state])[:2]:
         if spent[state]:
             look = LOOKS[state]
             share = joined(f"{percent(spent[state] / spent.sum()):>4} ", plain(look.name, look.colour))

@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 from rich.segment import Segment
 from rich.style import Style
+from textual.color import Color
 
 from tracetui.timeline import Ints, Mix, State
 from tracetui.ui.canvas import Line
@@ -17,11 +18,9 @@ from tracetui.views.states import LOOKS
 
 BARS = " ▁▂▃▄▅▆▇"
 _TOP = len(BARS) - 1
-_TINTED = (State.WAIT, State.TRANSFER, State.INPUT, State.TRACING)
 # A cell's code is the state behind the bar times 8, plus the bar's height, plus these flags.
 EMPTY, FADED, PLAYHEAD, ARRIVAL = 0, 1 << 7, 1 << 8, 1 << 9
 _FADE = 0.68
-_FAINT = 0.3
 
 
 def codes(mix: Mix, urgent: NDArray[np.bool_]) -> Ints:
@@ -29,6 +28,7 @@ def codes(mix: Mix, urgent: NDArray[np.bool_]) -> Ints:
     total, compute = mix.sum(axis=2), mix[:, :, State.COMPUTE]
     behind = mix[:, :, 1:].argmax(axis=2) + 1
     height = np.rint(compute / np.maximum(total, 1) * _TOP).astype(np.int64)
+    height = np.maximum(height, compute > 0)  # slow progress must not look like none
     held_up = np.where(mix[:, :, State.INPUT] > mix[:, :, State.WAIT], State.INPUT, State.WAIT)
     forced = urgent & (mix[:, :, State.INPUT] + mix[:, :, State.WAIT] > 0)
     code = np.where(height == _TOP, _TOP, behind * len(BARS) + height)
@@ -45,9 +45,7 @@ def look(code: int, palette: Palette | None) -> tuple[str, Style]:
     if palette is None:
         return glyph, Style(dim=bool(code & FADED))
     page, ink = palette.colour("background"), palette.colour(LOOKS[State.COMPUTE].colour if bar else behind.colour)
-    paper = page.blend(
-        palette.colour(behind.colour), palette.tint * (1 if bar or code >= PLAYHEAD else _FAINT) * (state in _TINTED)
-    )
+    paper = Color.parse(palette.tints.get(behind.colour, page) if bar or code >= PLAYHEAD else page)
     if code & FADED:
         ink, paper = ink.blend(page, _FADE), paper.blend(page, _FADE)
     return glyph, Style(color=palette.foreground if code >= PLAYHEAD else ink.rich_color, bgcolor=paper.rich_color)
