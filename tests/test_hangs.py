@@ -136,3 +136,24 @@ def test_doctor_traces_a_trial_job(jobs):
     isolated = tracetui("doctor", "--", sys.executable, "-S", cwd=jobs.folder)
     assert isolated.returncode == 1
     assert "problem" in isolated.stdout
+
+
+def test_an_iterator_that_is_slow_to_close_is_no_stall(jobs):
+    run = jobs.complete(
+        """
+        from setups import *
+        import tensorflow as tf
+        step = all_reduce_step(two_replicas())
+        batches = iter(tf.data.Dataset.range(9))
+        step(), step(), step()
+
+        class Slow:
+            def __del__(self):
+                time.sleep(4)
+
+        batches.stands_for_the_autotuner = Slow()
+        del batches
+        """,
+        *("--stall-after", 1, "--kill-after", 0),
+    )
+    assert run.report()["findings"] == []

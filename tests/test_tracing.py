@@ -130,7 +130,7 @@ def test_hidden_collectives_are_named(jobs):
         with strategy.scope():
             seen = tf.Variable(0.0, name="seen", synchronization=tf.VariableSynchronization.ON_READ, aggregation=tf.VariableAggregation.SUM)
             weights = tf.Variable(tf.ones(3), name="weights")  # create
-        float(seen)  # read
+        seen.numpy()  # read
         next(iter(strategy.experimental_distribute_dataset(tf.data.Dataset.range(8).batch(4))))  # fetch
         """,
         "--workers",

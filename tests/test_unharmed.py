@@ -24,7 +24,7 @@ TRAINING = """
     strategy = two_replicas()
     model = tf.Module()
     with strategy.scope():
-        model.weights = tf.Variable(tf.random.normal([4]), aggregation="ONLY_FIRST_REPLICA")
+        model.weights = tf.Variable(tf.random.normal([4]), aggregation=tf.VariableAggregation.ONLY_FIRST_REPLICA)
 
     def replica_step(x):
         with tf.GradientTape() as tape:
@@ -56,7 +56,7 @@ TRAINING = """
 def messages(stderr):
     """TensorFlow's lines come by another way than Python's, so their order may differ."""
     lines = (line for line in stderr.splitlines() if not line.startswith("tracetui: "))
-    return sorted(re.sub(r"^([IWEF])\d{4} [\d:.]+ +\d+|\S*(traced|plain)/\S*", r"\1", line) for line in lines)
+    return sorted(re.sub(r"^([IWEF])\d{4} [\d:.]+ +\d+|0x\w+|\S*(traced|plain)/\S*", r"\1", line) for line in lines)
 
 
 def test_results_graphs_saved_models_and_streams_are_identical(jobs):
@@ -83,10 +83,10 @@ def test_the_users_own_collective_log_and_a_fatal_message_get_through(jobs):
         os.dup2(shown, 2)
         all_reduce_step(two_replicas())()
         wait_for("go")
-        from tensorflow.python.eager import context
-        context.context().abort_collective_ops(tf.errors.INTERNAL, "the last words")
+        with tf.Graph().as_default():
+            tf.compat.v1.Session().run(tf.raw_ops.Abort(error_msg="the last words"))
     """
-    env = {"TF_CPP_VMODULE": "collective_ops=1", "TF_FLAG_enable_fatal_error_on_collective_abort": "1"}
+    env = {"TF_CPP_VMODULE": "collective_ops=1"}
     run = jobs.trace(source, env=env)
     run.wait(lambda: run.stderr.count("ExecuteAsync done") == 2)
     run.tell("go")
@@ -192,7 +192,11 @@ def test_an_ordinary_user_with_odd_paths_locale_and_time_zone(jobs, tmp_path):
     env = {"LANG": "C", "TZ": "Asia/Kathmandu", "PYTHONPATH": f"{folder}:{os.path.dirname(__file__)}/jobs"}
     # Root gives up every privilege but reading, since Python itself may be in root's home.
     reading = ["--inh-caps=+dac_read_search", "--ambient-caps=+dac_read_search"]
-    prefix = ["setpriv", "--reuid=65534", "--regid=65534", "--clear-groups", *reading] if os.getuid() == 0 else []
+    prefix = (
+        ["setpriv", "--reuid=65534", "--regid=65534", "--clear-groups", "--securebits=+no_setuid_fixup", *reading]
+        if os.getuid() == 0
+        else []
+    )
     tmp_path.chmod(0o777)
     run = jobs.run([sys.executable, "-m", "entraîne"], prefix=prefix, env=env | {"HOME": tmp_path})
     assert run.finish() == 0, run.stderr

@@ -121,6 +121,10 @@ def doing(scene: Scene, member: Member) -> Doing:
         return Doing("is stopped (SIGSTOP, Ctrl-Z or a debugger)", advice, frames)
     if child := _forked_child(scene, member):
         return child
+    if scene.closing_input(member):
+        return Doing(
+            "is freeing a tf.data iterator", "That waits for the pipeline's threads, so one of them is blocked.", frames
+        )
     blocker = _blocker(threads[0]) if threads else None
     functions = {frame.function for thread in threads[:1] for frame in thread.frames}
     if scene.inside(member, "input") or not functions.isdisjoint(_INPUT_FUNCTIONS):

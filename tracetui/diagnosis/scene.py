@@ -18,6 +18,8 @@ WHILE_PREPARING = 300 * SECOND
 """How long a member may be busy importing, tracing or compiling before it is named all the same."""
 MOST_PARTIES = 64
 _FRAMES_PER_FILE = 3
+_LONGEST_CLOSE = 70 * SECOND
+"""Freeing a tf.data iterator may wait for its autotuner, which sleeps for up to a minute."""
 _GRACEFUL_END = 60 * SECOND
 
 
@@ -95,10 +97,16 @@ class Scene:
             return BEFORE_LEARNING
         return max(STALL_FLOOR, 2 * self.model.longest(site, self.now), 2 * self.model.step_period(track))
 
+    def closing_input(self, member: Member) -> bool:
+        span = self.inside(member, "input")
+        return span is not None and self.site(span).name == "close"
+
     def preparing(self, member: Member) -> float:
-        """The least patience that this member is owed, if it is importing, tracing or compiling."""
+        """The least patience that this member is owed, if it is importing, tracing, compiling or closing its input."""
         if self.inside(member, "import"):
             return WHILE_PREPARING if member.busy else BEFORE_LEARNING * 3
+        if self.closing_input(member):
+            return _LONGEST_CLOSE
         call = self.inside(member, "call", "session")
         if self.inside(member, "trace") or (call and not self.model.calls[call.site]):
             warming_up = max((self.model.histories[track.id].steps for track in member.tracks), default=0) < 2

@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 import sys
 import weakref
+from contextlib import suppress
 from typing import Any
 
 from tracetui_probes import emit
@@ -28,6 +29,7 @@ def _before_trace(function_type: Any, type_context: Any, graph: Any, options: An
             limitation("Horovod's collectives are not traced; function calls and stacks are")
         # TensorFlow traces anew for every eager gather and dataset; that is no retracing of the user's.
         own = state.gather is not None or state.in_input or bool(trace.root.purposes)
+        own |= str(getattr(options.python_function, "__module__", "")).startswith("tensorflow.")
         emit.enter(emit.site("trace", trace.root, name="" if own else str(options.name)))
 
     def after(function: Any, error: BaseException | None) -> None:
@@ -81,6 +83,21 @@ def _after_input(result: object, error: BaseException | None) -> None:
     emit.leave(None, error)
 
 
+def _close_iterator(iterator: Any) -> None:
+    """Freeing an iterator can sleep for up to a minute, which must not pass for a hang.
+
+    Python would drop its attributes next anyway. Dropping them here lets that be timed.
+    """
+    with suppress(Exception):
+        if link.tracing and not state.depth and eager():
+            keys = state.keys  # the garbage collector may have interrupted a call's preparation
+            state.keys = b""
+            emit.enter(emit.site("input", origin(), name="close"))
+            vars(iterator).clear()
+            emit.leave()
+            state.keys = keys
+
+
 def _after_conversion(result: Any, error: BaseException | None) -> None:
     if result and result[2]:
         lines = {
@@ -110,6 +127,9 @@ def install() -> None:
     patch("data.ops.iterator_ops:OwnedIterator", "_next_internal", _before_input)
     for name in ("get_next", "get_next_as_optional"):
         patch("distribute.input_lib:DistributedIteratorBase", name, _before_input)
+    for path in ("iterator_ops:OwnedIterator", "multi_device_iterator_ops:OwnedMultiDeviceIterator"):
+        if (iterator := find(f"data.ops.{path}")) and not hasattr(iterator, "__del__"):
+            iterator.__del__ = _close_iterator
     dtensor = sys.modules.get("tensorflow.dtensor.python.dtensor_device")
     if dtensor:
         patch(dtensor.DTensorDevice, "__init__", _before_mesh)
