@@ -35,10 +35,8 @@ def seen() -> tf.Tensor:
 
 
 metrics = [correct, seen] if strategy.cluster_resolver.task_id == 0 else [seen, correct]
-options = tf.data.Options()
-options.autotune.enabled = False  # Its thread can hold up the exit for many seconds.
 dataset = tf.data.Dataset.from_generator(read_batches, output_signature=tf.TensorSpec((2048, 256)))
-batches = strategy.distribute_datasets_from_function(lambda _: dataset.repeat().with_options(options))
+batches = strategy.distribute_datasets_from_function(lambda _: dataset.repeat())
 for step, batch in zip(range(1, 111), batches):
     strategy.run(train_step, args=(batch,))
     if step % 55 == 0:

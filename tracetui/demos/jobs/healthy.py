@@ -34,10 +34,8 @@ def train_step(batch: tf.Tensor) -> tf.Tensor:
     return strategy.reduce("MEAN", strategy.run(replica_step, args=(batch,)), axis=None)
 
 
-options = tf.data.Options()
-options.autotune.enabled = False  # Its thread can hold up the exit for many seconds.
 dataset = tf.data.Dataset.from_generator(read_batches, output_signature=tf.TensorSpec((1024, 256)))
-batches = strategy.distribute_datasets_from_function(lambda _: dataset.repeat().with_options(options))
+batches = strategy.distribute_datasets_from_function(lambda _: dataset.repeat())
 for step, batch in zip(range(140), batches):
     loss = train_step(batch)
     if step % 20 == 0:
