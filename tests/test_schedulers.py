@@ -16,7 +16,7 @@ def assert_one_verdict(jobs, recordings=3):
     paths = sorted(jobs.folder.glob("job*.ttrace"))
     assert len(paths) == recordings
     for facts in (report(*paths), *map(report, paths)):
-        standing = [finding for finding in facts["findings"] if finding["cleared"] is None]
+        standing = [f for f in facts["findings"] if f["cleared"] is None and f["severity"] != "note"]
         assert [[party["worker"] for party in finding["culprits"]] for finding in standing] == [["worker:1"]]
 
 
@@ -64,8 +64,10 @@ def test_install_in_a_notebook_kernel(jobs, in_time):
     notebook = jobs.recorded([sys.executable, write_script(jobs.folder, NOTEBOOK), *cells, TRAIN], env=home)
     assert notebook.finish() == 0, notebook.stderr
     roster = notebook.wait_on(lambda recording: recording.roster.finished and recording.roster)
-    assert counts(notebook.report()) == [(3, 3 * in_time)] * 2
-    assert ["Call install() first" in finding.summary for finding in roster.findings()] == [True] * (not in_time)
+    assert counts(notebook.report()) == [(3, 3)] * 2
+    assert ["imported before tracetui.install(). Missing" in finding.summary for finding in roster.findings()] == [
+        True
+    ] * (not in_time)
     assert "step()  # in a cell" in {frame.text for site in roster.sites.values() for frame in site.frames}
 
 
@@ -97,7 +99,7 @@ def test_srun_with_the_slurm_cluster_resolver(jobs):
     write_script(jobs.folder, SLURM_CONFIG.format(jobs.folder), "slurm.conf")
     write_script(jobs.folder, "CgroupPlugin=cgroup/v1\n", "cgroup.conf")
     resolved = """tf.distribute.MultiWorkerMirroredStrategy(tf.distribute.cluster_resolver.SlurmClusterResolver(
-        gpus_per_node=0, gpus_per_task=0, auto_set_gpu=False))"""
+        gpus_per_node=2, gpus_per_task=1, auto_set_gpu=False))"""
     write_script(jobs.folder, "\n    import tensorflow as tf" + HANG.replace("two_replicas()", resolved))
     slurm = isolated(
         jobs,
@@ -122,13 +124,9 @@ RAY_JOB = """
     from ray.train.tensorflow import TensorflowTrainer
     FOLDER = os.getcwd()
 
-    def trace():
-        import tracetui
-        tracetui.install(f"{FOLDER}/job.ttrace")
-
     def train():
-        trace()
-        import threading
+        import threading, tracetui
+        tracetui.install(f"{FOLDER}/job.ttrace")
         from setups import all_reduce_step, two_replicas
         strategy = two_replicas()
         step = all_reduce_step(strategy)
@@ -137,7 +135,7 @@ RAY_JOB = """
                 threading.Event().wait()  # stuck
             step()
 
-    ray.init(num_cpus=2, include_dashboard=False, object_store_memory=10**8)
+    ray.init(num_cpus=2, include_dashboard=False, _node_ip_address="127.0.0.1", object_store_memory=10**8)
     TensorflowTrainer(train, scaling_config=ScalingConfig(num_workers=2), run_config=RunConfig(storage_path=FOLDER)).fit()
 """
 
@@ -145,7 +143,10 @@ RAY_JOB = """
 @pytest.mark.scheduler
 def test_ray_train_through_install(jobs):
     write_script(jobs.folder, RAY_JOB)
-    quiet = {"RAY_USAGE_STATS_ENABLED": 0, "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": 0, "AWS_EC2_METADATA_DISABLED": "true"}
+    # Without this file and the TPU variables, Ray asks cloud metadata servers where it is.
+    write_script(jobs.folder, "provider: {type: local}", "ray_bootstrap_config.yaml")
+    quiet = {"HOME": jobs.folder, "RAY_USAGE_STATS_ENABLED": 0, "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": 0}
+    quiet |= {"TPU_ACCELERATOR_TYPE": "v4-8", "TPU_NAME": "none", "TPU_WORKER_ID": 0, "TPU_TOPOLOGY": "2x2x1"}
     ray = isolated(jobs, f"exec {sys.executable} train.py", **quiet)
 
     def culprits():

@@ -277,3 +277,15 @@ def test_a_job_that_keeps_the_probes_out_is_not_shown_as_healthy(jobs):
     note = run.wait_on(lambda recording: recording.roster.findings())[0]
     assert note.kind == "not-traced"
     assert "python -I" in note.summary
+
+
+def test_a_gpu_that_is_not_there_is_shown_as_the_cpu_that_does_its_work(jobs):
+    run = jobs.complete(
+        """
+        import tensorflow as tf
+        tf.ones(1)
+        tf.distribute.MirroredStrategy(["GPU:0"]).run(lambda: tf.ones(1))
+        """
+    )
+    assert [(r["device"], r["steps"]) for r in run.report()["workers"][0]["replicas"]] == [("CPU:0", 1)]
+    assert "names GPU:0, which TensorFlow has not found" in run.stderr

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
+from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from tracetui import events as ev
@@ -21,8 +22,10 @@ class Part:
 
 
 class Gathering:
-    def __init__(self, engine: Engine) -> None:
+    def __init__(self, engine: Engine, conclude: Callable[[int], object]) -> None:
+        """`conclude` makes the last diagnosis before the job is ended."""
         self.engine = engine
+        self._conclude = conclude
         self.parts: dict[int, Part] = defaultdict(Part)
 
     def take(self, source: int, block: Block, stored: bytes, offset: int) -> None:
@@ -46,7 +49,11 @@ class Gathering:
     def _spread(self, ending: ev.Ending) -> None:
         """A signal to every host ends the job. A signal to one is a pre-emption, which the others suffer from."""
         signalled = [part.ending for part in self.parts.values() if part.ending]
+        earlier = self.engine.roster.ending
+        if earlier and not earlier.by_signal:
+            return
         if not ending.by_signal:
+            self._conclude(ending.t)
             self.engine.add(ending)
         elif all(part.ending or part.finished or part.lost for part in self.parts.values()):
             self.engine.add(min((e for e in signalled if e.t >= ending.t - 5 * ev.SECOND), key=lambda e: e.t))

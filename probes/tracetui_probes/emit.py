@@ -19,6 +19,7 @@ MOST_SITES = 20_000
 _VARYING = ("name", "shapes", "wire")
 
 _sites: dict[object, int] = {}
+_absent_devices: set[str] = set()
 _cells: set[str] = set()
 _site_numbers = itertools.count(1)
 
@@ -26,7 +27,14 @@ _site_numbers = itertools.count(1)
 @lru_cache(maxsize=4096)
 def short_device(device: str) -> str:
     match = re.search(r"([A-Za-z_]+:\d+)$", device)
-    return match[1].upper() if match and not match[1].startswith(("task", "replica")) else ""
+    name = match[1].upper() if match and not match[1].startswith(("task", "replica")) else ""
+    return "CPU:0" if name in _absent_devices else name
+
+
+def place_on_cpu(devices: list[str]) -> None:
+    """TensorFlow quietly runs ops for a device that it lacks on the CPU."""
+    _absent_devices.update(devices)
+    short_device.cache_clear()
 
 
 def _declare_cells(where: Origin) -> None:

@@ -16,6 +16,8 @@ PREFIX = re.compile(
     rb"(?:(?P<absl>[IWEF])\d{4} [\d:.]+ +\d+|\d{4}-\d\d-\d\d [\d:.]+: (?P<tsl>[IWEF])(?: +\d+)?)"
     rb" (?:\S*/)?(?P<module>[\w.-]+?)\.\w+:\d+\] "
 )
+_SET_MODULE = "12log_internal14PrependVModuleESt17basic_string_viewIcSt11char_traitsIcEEi"
+_SET_LEVEL = "14SetMinLogLevelENS0_18LogSeverityAtLeastE"
 _BANNER = b"WARNING: All log messages before absl::InitializeLog()"
 
 
@@ -47,6 +49,27 @@ def turn_on() -> None:
         saved += [os.environ.get(variable, ""), value]
         os.putenv(variable, value)
     os.putenv(USER_LOG_SETTINGS, "\n".join(saved))
+
+
+def turn_on_after_import() -> bool:
+    """absl, the logger from TensorFlow 2.21 on, can be set while it runs. False if its setters are not found."""
+    import ctypes
+    import mmap
+
+    try:
+        with open("/proc/self/maps", "rb") as maps:
+            path = next(line[line.index(b"/") :].rstrip() for line in maps if b"libtensorflow_framework" in line)
+        with open(path, "rb") as file, mmap.mmap(file.fileno(), 0, prot=mmap.PROT_READ) as symbols:
+            found = re.search(rb"(_ZN4absl\d+lts_\d{8})" + _SET_MODULE.encode(), symbols)
+            namespace = found[1].decode() if found else ""
+        library = ctypes.CDLL(os.fsdecode(path))
+        set_module, set_level = library[namespace + _SET_MODULE], library[namespace + _SET_LEVEL]
+    except (OSError, AttributeError, StopIteration):
+        return False
+    for module, level in MODULES.items():
+        set_module(ctypes.c_size_t(len(module)), module.encode(), max(level, _user_verbosity(module)))
+    set_level(0)
+    return True
 
 
 def restore_environment() -> None:

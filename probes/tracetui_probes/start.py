@@ -15,7 +15,8 @@ from tracetui_probes.link import limitation, link, say
 from tracetui_probes.patching import After, observed, probe_failed
 
 OLDEST = (2, 14)
-_FIRST_TO_READ_SETTINGS_AT_LOAD = (2, 21)
+_FIRST_WITH_ABSL = (2, 21)
+"""Its logger reads the environment once, as it loads."""
 _started = False
 
 
@@ -63,19 +64,19 @@ def _before_import() -> After | None:
 
 def _after_import(result: object, error: BaseException | None) -> None:
     emit.leave()
-    if _install_hooks() >= _FIRST_TO_READ_SETTINGS_AT_LOAD:
+    if _install_hooks() >= _FIRST_WITH_ABSL:
         native_log.restore_environment()
 
 
 def start_after_import() -> None:
     """TensorFlow is already loaded, and has read its log settings."""
-    if _connect():
-        limitation(
-            "TensorFlow was imported before tracetui.install(), so its collective log is off: steps and stacks "
-            "are traced, but not who has arrived in a collective. Call install() first."
-        )
+    if not _connect():
+        return
+    missing = "the strategies that it made and the functions that it traced before that"
+    if _install_hooks() < _FIRST_WITH_ABSL or not native_log.turn_on_after_import():
+        missing += ", and who has arrived in a collective"
         link.declare("Milestone", False, name="no-log")
-        _install_hooks()
+    limitation(f"TensorFlow was imported before tracetui.install(). Missing: {missing}")
 
 
 def _install_hooks() -> tuple[int, ...]:

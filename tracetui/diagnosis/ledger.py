@@ -129,6 +129,9 @@ class Ledger:
             aged = now - published.t > max(published.t - published.began, SECOND) or at_once
             if _gist(finding) == _gist(published) and not (aged and finding.summary != published.summary):
                 return []
-        identity = (published.id, published.raised) if published else (ev.stable_id(key, now, finding.summary), now)
+        occasion = (
+            () if finding.severity == "note" else (now, finding.summary)
+        )  # a note that comes back is the same one
+        identity = (published.id, published.raised) if published else (ev.stable_id(key, *occasion), now)
         entry.published = replace(finding, t=now, id=identity[0], raised=identity[1])
         return [entry.published]

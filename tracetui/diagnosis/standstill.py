@@ -37,7 +37,7 @@ def _patience(scene: Scene, member: Member) -> float:
         return max(usual, scene.preparing(member), WHILE_PREPARING * unknown)
     # Outside TensorFlow, computing is progress, and so is idling in a notebook or before training.
     has_stepped = any(scene.model.histories[track].steps for track in tracks)
-    interactive = any(job.interactive for job in scene.roster.jobs)
+    interactive = any(job.interactive for job in scene.roster.jobs) and not any(scene.model.activities())
     return usual if member.stopped or (has_stepped and not member.busy and not interactive) else float("inf")
 
 

@@ -52,7 +52,7 @@ class Hub:
         self._endpoint = endpoint
         self._engine = engine
         self._alerts = alerts
-        self._gathering = Gathering(engine)
+        self._gathering = Gathering(engine, lambda t: self._diagnose(t, final=True))
         self._feed = Feed(engine.writer.path)
         self._peers: dict[int, _Peer] = {}
         self._began = ev.now()
@@ -170,7 +170,11 @@ class Hub:
         self._reviewed, engine = now, self._engine
         if not engine.roster.finished and (outcome := self._gathering.outcome(now)):
             engine.add(outcome)
-        findings = engine.review(now, final=engine.roster.finished is not None)
+        self._diagnose(now, final=engine.roster.finished is not None)
+
+    def _diagnose(self, now: int, final: bool) -> None:
+        engine = self._engine
+        findings = engine.review(now, final)
         if findings:
             self._revision, self._findings = ev.stable_id(now), wire.encode(engine.roster.findings()[:64])
             self._alerts.announce(findings)

@@ -88,7 +88,7 @@ def merge(recordings: Sequence[Recording], target: Path, progress: Callable[[flo
         raise UserError(f"merging failed: {text.partition('. ')[0]}")
 
     engine = Engine(target, 2**60, stall_after, complain)
-    gathering = Gathering(engine)
+    gathering = Gathering(engine, lambda t: engine.review(t, final=True))
     queue = sorted(
         (block.last + offsets[source].offset, block.number, source, block)
         for source, recording in enumerate(recordings)

@@ -67,6 +67,18 @@ def _before_server(server: Any, *args: Any, **kwargs: Any) -> After:
     return after
 
 
+def _note_absent_devices(strategy: Any) -> None:
+    # Listing devices would start the runtime, so only a list that it has already made is read.
+    present = {
+        emit.short_device(name) for name in getattr(find("eager.context").context(), "_context_devices", None) or ()
+    }
+    if present and (absent := [device for device in replica_devices(strategy) if device not in present]):
+        emit.place_on_cpu(absent)
+        limitation(
+            f"the strategy names {', '.join(absent)}, which TensorFlow has not found, so that work runs on CPU:0"
+        )
+
+
 def _before_strategy(strategy: Any, extended: Any) -> After | None:
     name = type(strategy).__name__.replace("CollectiveAllReduce", "MultiWorkerMirrored")
     if "Default" in name:
@@ -77,6 +89,8 @@ def _before_strategy(strategy: Any, extended: Any) -> After | None:
 
     def after(result: object, error: BaseException | None) -> None:
         coordinated = "ParameterServerStrategyV2" in name
+        if not coordinated:
+            _note_absent_devices(strategy)
         devices = () if coordinated else replica_devices(strategy)
         first = getattr(extended, "_id_in_cluster", 0) * len(devices)
         link.declare("Strategy", False, name=name, replicas={device: first + n for n, device in enumerate(devices)})
