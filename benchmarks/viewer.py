@@ -148,10 +148,10 @@ def live(path: Path, what: str, target: str, workers: int, period: int, hung: bo
         screen.press("")
         origin, cpu, first = time.monotonic(), screen.cpu_seconds(), job.now
         delays: list[float | None] = []
-        mark, written = "", None
+        mark, written, seen = "", None, b""
         while (ahead := (job.now - first) / ev.SECOND) < LIVE_SECONDS:
             while True:
-                seen = screen.read(origin + ahead - time.monotonic())
+                seen = seen[-len(mark) - 1 :] + screen.read(origin + ahead - time.monotonic())
                 if written and mark.encode() in seen:
                     delays.append((time.monotonic() - written) * 1000)
                     mark, written = "", None

@@ -81,6 +81,12 @@ def ends(rows: Ints, now: int) -> Ints:
     return np.where(rows[:, ev.STATUS] >= ev.OPEN, np.maximum(now, rows[:, ev.BEGIN]), rows[:, ev.END])
 
 
+def _distinct(values: Ints) -> tuple[list[int], Ints]:
+    """The few values that there are, and which of them each entry has. Quicker than `return_inverse`."""
+    unique = np.unique(values)
+    return unique.tolist(), np.searchsorted(unique, values)
+
+
 def pick(rows: Ints, wanted: NDArray[np.bool_]) -> Ints:
     """`rows[wanted]`, with each column kept in one piece, which makes what follows several times faster."""
     return rows.T.take(np.flatnonzero(wanted), axis=1).T
@@ -111,8 +117,8 @@ def collectives(rows: Ints, roster: Roster, now: int) -> Collectives:
     latest = np.zeros(len(present), np.int64)
     np.maximum.at(latest, meeting, rows[:, ev.BEGIN])
     end = ends(rows, now)
-    sites, site_index = np.unique(rows[:, ev.SITE], return_inverse=True)
-    expected = np.array([roster.site(site).size for site in sites.tolist()], np.int64)[site_index]
+    sites, site_index = _distinct(rows[:, ev.SITE])
+    expected = np.array([roster.site(site).size for site in sites], np.int64)[site_index]
     left = np.bincount(meeting[rows[:, ev.STATUS] == ev.FAILED], minlength=len(present))
     short = (present - left)[meeting] < expected
     # A collective that finished had all its members, seen or not. Any other waited for those who
@@ -123,8 +129,8 @@ def collectives(rows: Ints, roster: Roster, now: int) -> Collectives:
 
 def _spread(tracks: Ints, lanes_of: dict[int, list[int]]) -> tuple[Ints, Ints]:
     """Pair each row with every lane that it shows on."""
-    unique, index = np.unique(tracks, return_inverse=True)
-    groups = [lanes_of.get(track, []) for track in unique.tolist()]
+    unique, index = _distinct(tracks)
+    groups = [lanes_of.get(track, []) for track in unique]
     sizes = np.array([len(group) for group in groups], np.int64)
     flat = np.array([lane for group in groups for lane in group], np.int64)
     counts = sizes[index]
@@ -148,8 +154,8 @@ def _layers(rows: Ints, roster: Roster, t0: int, t1: int, now: int) -> Ints:
     parts = [np.array(alive, np.int64).reshape(-1, 4).T]
 
     work = pick(rows, rows[:, ev.GROUP] == 0)
-    sites, site_index = np.unique(work[:, ev.SITE], return_inverse=True)
-    site_layers = [_LAYER_OF_KIND.get(roster.site(site).kind, Layer.CALL) for site in sites.tolist()]
+    sites, site_index = _distinct(work[:, ev.SITE])
+    site_layers = [_LAYER_OF_KIND.get(roster.site(site).kind, Layer.CALL) for site in sites]
     layer = np.array(site_layers, np.int64)[site_index]
     layer[work[:, ev.TURN] & ev.INFERRED != 0] = Layer.INFERRED
     end = ends(work, now)

@@ -303,18 +303,21 @@ class Recording:
         totals.add(rows, _joined([timeline.pick(rows, rows[:, ev.STATUS] >= ev.OPEN), earlier]), self.roster, t)
         return totals
 
-    def step_totals(self, t: int) -> dict[int, TrackTotals]:
-        """Like `totals(t).tracks`, but quicker, for only the steps are up to date."""
+    def track_totals(self, t: int) -> dict[int, TrackTotals]:
+        """The same as `totals(t).tracks`, and much quicker."""
         totals, since = self._stored_totals(t)
-        rows = self._steps_since(since, t)
-        totals.add_steps(timeline.pick(rows, rows[:, ev.END] <= t))
+        rows = self._spans_in(self._blocks_since(since, t))
+        status = rows[:, ev.STATUS]  # of a copy
+        status[rows[:, ev.END] > t] = ev.OPEN
+        totals.add_steps(rows)
+        totals.count_collectives(rows)
         return totals.tracks
 
     def step_ends(self, t0: int, t1: int) -> list[tuple[int, int]]:
         """Times and numbers of the leading replica's steps: all in this window, or a few if it is large."""
         if not self.is_exact(t0, t1):
             return [(b.last, b.value) for b in self.index[Kind.TOTALS] if t0 <= b.last <= t1 and b.value]
-        tracks = self.step_totals(t1)
+        tracks = self.track_totals(t1)
         leader = max(tracks, key=lambda track: tracks[track].steps, default=0)
         ended = _step_ends(self._steps_since(t0 - 1, t1), leader)
         ended = ended[(ended >= t0) & (ended <= t1)].tolist()

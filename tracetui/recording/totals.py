@@ -87,9 +87,12 @@ class Totals(Struct):
             totals.inferred_steps += guessed
             totals.last_step = ended
 
-    def _add_collectives(self, own: Rows, context: Rows, roster: Roster, now: int) -> None:
-        for track, count in _counted(own[:, ev.TRACK]):
+    def count_collectives(self, rows: Rows) -> None:
+        for track, count in _counted(rows[:, ev.TRACK][(rows[:, ev.STATUS] == ev.DONE) & (rows[:, ev.GROUP] != 0)]):
             self.tracks.setdefault(track, TrackTotals()).collectives += count
+
+    def _add_collectives(self, own: Rows, context: Rows, roster: Roster, now: int) -> None:
+        self.count_collectives(own)
         ops = timeline.collectives(np.concatenate([own, context]), roster, now)
         for site, theirs in _groups(ops.rows[:, ev.SITE]):
             mine = theirs[theirs < len(own)]

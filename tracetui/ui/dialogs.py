@@ -81,6 +81,8 @@ def _help(width: int) -> Iterator[Text]:
         ]
         for title, group in GROUPS.items()
     ]
+    left, right = ([line for group in half for line in group] for half in (groups[:2], groups[2:]))
+    yield from side_by_side([left, right], (width - 3) // 2) if width > 2 * _HELP_COLUMN else left + right
     yield plain("Reading the lanes", "bold")
     for look in LOOKS.values():
         yield from wrapped(
@@ -88,6 +90,3 @@ def _help(width: int) -> Iterator[Text]:
         )
     for paragraph in _READING:
         yield from (Text(), *wrapped(plain(paragraph), width))
-    yield Text()
-    left, right = ([line for group in half for line in group] for half in (groups[:2], groups[2:]))
-    yield from side_by_side([left, right], (width - 3) // 2) if width > 2 * _HELP_COLUMN else left + right

@@ -68,9 +68,13 @@ class Moment:
         return self.recording.totals(self.t)
 
     @cached_property
+    def tracks(self) -> dict[int, TrackTotals]:
+        return self.recording.track_totals(self.t)
+
+    @cached_property
     def leader(self) -> TrackTotals:
         """The replica that has run the most steps."""
-        return max(self.recording.step_totals(self.t).values(), key=lambda track: track.steps, default=TrackTotals())
+        return max(self.tracks.values(), key=lambda track: track.steps, default=TrackTotals())
 
     def has_happened(self, event: ev.Event | None) -> bool:
         return event is not None and (self.is_latest or event.t <= self.t)
@@ -189,3 +193,8 @@ class Moment:
 
 def on_gpu(lane: Lane) -> bool:
     return lane.device.startswith("GPU")
+
+
+def joins_collectives(lane: Lane) -> bool:
+    """Parameter servers and evaluators are in the cluster, but in no group."""
+    return bool(lane.device) or not lane.worker.startswith(("ps:", "evaluator:"))

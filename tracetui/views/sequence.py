@@ -14,7 +14,7 @@ from tracetui import events as ev
 from tracetui import timeline, wording
 from tracetui.model import Key
 from tracetui.roster import Lane
-from tracetui.views.moment import Moment, site_place, user_frames
+from tracetui.views.moment import Moment, joins_collectives, site_place, user_frames
 from tracetui.views.source import code
 from tracetui.views.tables import signature
 from tracetui.views.text import BLAME, MUTED, PLACE, fitted, joined, plain, short_place, spread, wrapped
@@ -81,7 +81,7 @@ class Sequence:
         moment, alike = self._moment, defaultdict(list)
         blamed = {moment.layout.lanes[number] for number in moment.culprits}
         for lane in moment.layout.lanes:
-            if lane.device or lane in blamed or not lane.worker.startswith(("ps:", "evaluator:")):
+            if lane in blamed or joins_collectives(lane):
                 parts = tuple(self._meetings[key].get(lane) for key in self._keys)
                 alike[lane not in blamed, lane.worker in moment.workers, parts].append(lane)
         return [lanes for _, lanes in sorted(alike.items(), key=lambda item: (item[0][0], len(item[1])))]

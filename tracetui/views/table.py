@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import lru_cache
 from typing import NamedTuple
 
-from rich.cells import cell_len
-from rich.text import Text
+from rich.text import Span, Text
 
 from tracetui import wording
 from tracetui.views.text import MUTED, PLACE, dotted, fitted, joined, plain, short_place
@@ -69,12 +69,14 @@ class Setting:
         return sum(sizes) + _GAP * (len(self.widths) - 1) - width
 
     def line(self, cells: Sequence[Cell]) -> Text:
-        parts = []
+        line, spans = "", []
         for number, width in self.widths.items():
             text, _, style = cells[number]
-            shown = plain(short_place(text, width) if style == PLACE else text, style)
-            parts.append(fitted(shown, width, self.columns[number].numeric))
-        return joined(*parts, between=" " * _GAP)
+            shown = _padded(short_place(text, width) if style == PLACE else text, width, self.columns[number].numeric)
+            if style:
+                spans.append(Span(len(line), len(line) + len(shown), style))
+            line += shown + " " * _GAP
+        return Text(line[:-_GAP], end="", spans=spans)
 
     def heading(self, marked: int | None = None) -> Text:
         styles = ("bold underline" if number == marked else f"bold {MUTED}" for number in range(len(self.columns)))
@@ -108,11 +110,15 @@ def split(table: Table, width: int) -> list[Table]:
 
 
 def _full_widths(table: Table) -> list[int]:
-    return [
-        max([cell_len(column.title), *map(_width, {row[number].text for row in table.rows})])
-        for number, column in enumerate(table.columns)
-    ]
+    titles = [Cell(column.title) for column in table.columns]
+    return [max(map(_width, {cell.text for cell in cells})) for cells in zip(titles, *table.rows)]
 
 
+@lru_cache(4096)
+def _padded(text: str, width: int, right: bool) -> str:
+    return fitted(plain(text), width, right).plain
+
+
+@lru_cache(4096)
 def _width(text: str) -> int:
-    return len(text) if text.isascii() and text.isprintable() else cell_len(plain(text).plain)
+    return plain(text).cell_len

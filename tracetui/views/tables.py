@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable
+from functools import lru_cache
 
 from tracetui import events as ev
 from tracetui import wording
@@ -19,7 +20,7 @@ _ENOUGH_TO_TELL = 5
 _COLLECTIVE_COLUMNS = [
     Column("where", least=12), Column("collective", least=22), Column("count", True), Column("bytes", True, 2),
     Column("p50", True), Column("p99", True, 1), Column("wait", True), Column("transfer", True, 3),
-    Column("bandwidth", True, 4), Column("usually last"),
+    Column("bandwidth", True, 4), Column("usually last", least=20),
 ]  # fmt: skip
 _GPU_COLUMNS = [
     Column("GPU"), Column("replica"), Column("model", spare=5), Column("busy", True), Column("memory", True),
@@ -40,7 +41,12 @@ def described(site: ev.Site) -> str:
 
 
 def _share(part: float, whole: float, style: str = "") -> Cell:
-    return Cell(percent(part / whole), part / whole, style) if whole else BLANK
+    return _thousandths(max(round(1000 * part / whole), part > 0), style) if whole else BLANK
+
+
+@lru_cache(8192)
+def _thousandths(number: int, style: str) -> Cell:
+    return Cell(percent(number / 1000), number, style)
 
 
 def _merged(parts: list[SiteTotals]) -> SiteTotals:
@@ -70,7 +76,7 @@ def collectives(moment: Moment) -> tuple[Table, list[ev.Site]]:
             Cell(site_place(site) or "–", style=PLACE), Cell(described(site)), count(totals.meetings),
             sized(payload or None), lasting(totals.percentile(0.5)), lasting(totals.percentile(0.99)),
             _share(totals.wait, took, "yellow"), _share(totals.transfer, took, "magenta"), sized(rate, "/s"),
-            _usually_last(moment, totals),
+            Cell("plain copies", style=MUTED) if site.copy else _usually_last(moment, totals),
         ])  # fmt: skip
     return Table(_COLLECTIVE_COLUMNS, rows), [site for site, _ in merged]
 
@@ -90,7 +96,7 @@ def _usually_last(moment: Moment, totals: SiteTotals) -> Cell:
 
 def replicas(moment: Moment) -> Table:
     steps, inferred, done = Counter[Lane](), Counter[Lane](), Counter[Lane]()
-    for track, totals in moment.totals.tracks.items():
+    for track, totals in moment.tracks.items():
         lane = moment.roster.lane(track)
         steps[lane] += totals.steps
         inferred[lane] += totals.inferred_steps
@@ -99,9 +105,9 @@ def replicas(moment: Moment) -> Table:
     states = [state for state in State if state <= State.INPUT or moment.spent[:, state].any()]
     columns = [Column("replica"), Column("host", spare=9), Column("steps", True), Column("collectives", True, 1)]
     columns += [Column(LOOKS[state].name, True, 0 if state <= State.WAIT else state) for state in states]
-    rows = []
+    rows, colours = [], [(int(state), LOOKS[state].colour) for state in states]
     for number, (lane, spent) in enumerate(zip(moment.layout.lanes, moment.spent.tolist())):
-        member, activity = moment.workers.get(lane.worker), moment.activities[number]
+        member, activity, whole = moment.workers.get(lane.worker), moment.activities[number], sum(spent)
         counted = Cell(
             "~" * bool(inferred[lane]) + f"{steps[lane]:,}", steps[lane], "yellow" * (steps[lane] < most - 1)
         )
@@ -109,7 +115,7 @@ def replicas(moment: Moment) -> Table:
             Cell(str(lane), style=BLAME if number in moment.culprits else ""),
             Cell(member.process.host, style=MUTED) if member else BLANK,
             *((counted, count(done[lane])) if lane.device else (BLANK, BLANK)),
-            *(_share(spent[state], sum(spent), LOOKS[state].colour if spent[state] else MUTED) for state in states),
+            *(_share(spent[state], whole, colour if spent[state] else MUTED) for state, colour in colours),
             Cell("" if activity.state is not None else activity.verb),
         ])  # fmt: skip
     # A host or a state that all share says nothing of any one.
@@ -120,7 +126,7 @@ def replicas(moment: Moment) -> Table:
 
 
 def replica_remarks(moment: Moment) -> list[str]:
-    if not any(totals.inferred_steps for totals in moment.totals.tracks.values()):
+    if not any(totals.inferred_steps for totals in moment.tracks.values()):
         return []
     return ["~ Inferred: a step with no collective logs nothing per replica, so its graph's placement is counted."]
 

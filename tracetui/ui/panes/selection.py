@@ -9,7 +9,7 @@ from tracetui import wording
 from tracetui.ui.panes.pane import Pane, Sheet
 from tracetui.views import health, source
 from tracetui.views.meeting import Meeting
-from tracetui.views.moment import Moment, on_gpu, site_place, user_frames
+from tracetui.views.moment import Moment, joins_collectives, on_gpu, site_place, user_frames
 from tracetui.views.table import BLANK, Cell, Column, Setting, Table, lasting
 from tracetui.views.tables import described
 from tracetui.views.text import BLAME, MUTED, PLACE, dotted, plain, side_by_side, wrapped
@@ -75,7 +75,7 @@ def _members(moment: Moment, selection: Meeting, width: int) -> list[Text]:
     skipped = {roster.lane(span.track) for span in selection.skipped}
     for lane in () if selection.complete else moment.layout.lanes:
         seen = lane.worker in moment.workers
-        if lane not in selection.by_lane and (lane.device or not lane.worker.startswith(("ps:", "evaluator:"))):
+        if lane not in selection.by_lane and joins_collectives(lane):
             why = "skipped it" if lane in skipped else "not entered" if seen else "not observed"
             rows.append(
                 [Cell(str(lane), style=BLAME * seen), BLANK, BLANK, BLANK, Cell(why, style=BLAME * seen), BLANK]

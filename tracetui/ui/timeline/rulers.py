@@ -98,7 +98,7 @@ def axis(recording: Recording, edges: Ints, playhead: int) -> Line:
     ruler, begin = Ruler(edges, "─"), recording.begin
     each, latest = int(edges[1] - edges[0]), int(edges[-1]) - begin
     for interval in _intervals():
-        if interval >= each * (len(clock(latest, interval)) + 4):
+        if interval >= each * (len(clock(latest, interval)) + 5):
             break
     for offset in range(-(-(int(edges[0]) - begin) // interval) * interval, latest, interval):
         ruler.write(ruler.cell(begin + offset), f"┴ {clock(offset, interval)} ")
