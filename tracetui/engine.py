@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
+from msgspec.structs import replace
+
 from tracetui import events as ev
 from tracetui.diagnosis.ledger import Ledger
 from tracetui.model import Model
@@ -19,13 +21,17 @@ class Engine:
     def __init__(self, path: Path, size_limit: int, stall_after: int, complain: Callable[[str], None]) -> None:
         self.model = Model()
         self.roster = self.model.roster
+        self._clusters: dict[int, dict[str, str]] = {}
         self.ledger = Ledger(self.model, stall_after)
         self.writer = Writer(path, self.roster, size_limit, complain)
 
     def add(self, *events: ev.Event) -> None:
         for event in events:
-            self.model.apply(event)
-        self.writer.add(events)
+            # Every task states the whole cluster, which would grow with the square of its size.
+            repeated = isinstance(event, ev.Task) and event.cluster == self.roster.last_cluster
+            stored = replace(event, cluster={}) if repeated else event
+            self.model.apply(stored)
+            self.writer.add([stored])
 
     def add_spans(self, spans: Sequence[ev.Row]) -> None:
         self.model.fold(spans)
@@ -46,6 +52,9 @@ class Engine:
             events = blocks.decode_events(blocks.unpack(stored))
             for event in events:
                 event.t = max(event.t + offset, 0)
+                if isinstance(event, ev.Task):
+                    stated, usual = event.cluster or self._clusters.get(source, {}), self.roster.last_cluster
+                    event.cluster = self._clusters[source] = usual if stated == usual else stated
             self.add(*(event for event in events if not isinstance(event, _DERIVED) and not self._known(event)))
             return events
         return []

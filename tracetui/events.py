@@ -140,6 +140,7 @@ class Site(Event, kw_only=True):
 class Task(ProcessEvent, kw_only=True):
     name: str
     cluster: dict[str, str]
+    """Stored empty where it is the same as the previous Task's."""
     role: str
     """member, coordinator or server."""
     leader: bool = True

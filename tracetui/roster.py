@@ -7,6 +7,8 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import NamedTuple
 
+from msgspec.structs import replace
+
 from tracetui import events as ev
 
 DEFAULT_WORKER = "worker:0"
@@ -72,9 +74,8 @@ class Layout:
 
     def __init__(self, roster: Roster) -> None:
         self.cluster: dict[str, str] = {}
-        for member in roster.members.values():
-            if member.task and not member.task.cluster.keys() <= self.cluster.keys():
-                self.cluster = member.task.cluster | self.cluster
+        for cluster in {id(m.task.cluster): m.task.cluster for m in roster.members.values() if m.task}.values():
+            self.cluster = cluster | self.cluster
         self.workers: dict[str, Member] = {}
         """Each worker's main process: the latest, if it was restarted."""
         for member in roster.members.values():
@@ -136,6 +137,7 @@ class Roster:
         self.ending: ev.Ending | None = None
         self.finished: ev.Finished | None = None
         self.trimmed: ev.Trimmed | None = None
+        self.last_cluster: dict[str, str] = {}
         self.dropped = 0
 
     @cached_property
@@ -194,6 +196,8 @@ class Roster:
                 self.tracks[event.id] = event
                 member.tracks.append(event)
             case ev.Task():
+                self.last_cluster = event.cluster or self.last_cluster
+                event = replace(event, cluster=self.last_cluster)
                 # A server's task is where collectives run; a strategy made beside it says more.
                 if not (member.task and event.role == "server"):
                     member.task = event

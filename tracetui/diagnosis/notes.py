@@ -8,12 +8,13 @@ from collections.abc import Iterator
 from tracetui import wording
 from tracetui.diagnosis import standstill, transport
 from tracetui.diagnosis.scene import BEFORE_LEARNING, Scene, cited
-from tracetui.events import Finding
+from tracetui.events import SECOND, Finding
 
 RETRACES = 5
 _STRAGGLER_SHARE = 0.8
 _STRAGGLER_COST = 0.1
 _CALLS_WITHOUT_RUN = 50
+_TIME_TO_PREPARE = 60 * SECOND
 Note = tuple[str, Finding]
 
 
@@ -94,7 +95,8 @@ def _idle_replicas(scene: Scene) -> Iterator[Note]:
         if len(idle) == total:
             own = {site for track in member.tracks for site in scene.model.histories[track.id].first_done}
             calls = (scene.model.calls[site] for site in own if scene.roster.site(site).kind == "call")
-            if max(calls, default=0) < _CALLS_WITHOUT_RUN:
+            preparing = not member.exit and scene.now - member.strategy.t < _TIME_TO_PREPARE
+            if preparing or max(calls, default=0) < _CALLS_WITHOUT_RUN:
                 continue
             summary = f"{member.worker} has {total} replicas, but its functions never call strategy.run"
             advice = "They run once, on one device. Call the step through strategy.run."

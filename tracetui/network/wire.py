@@ -114,7 +114,6 @@ def _secret(key: bytes) -> bytes:
 
 def _socket(kind: int, address: str) -> zmq.Socket[bytes]:
     context: zmq.Context[zmq.Socket[bytes]] = zmq.Context.instance()
-    context.max_sockets = 8192
     opened: zmq.Socket[bytes] = context.socket(kind)
     opened.linger, opened.maxmsgsize, opened.sndhwm, opened.rcvhwm = 0, MOST_MESSAGE_BYTES, 16, 16
     opened.heartbeat_ivl, opened.heartbeat_timeout = 2000, 10_000

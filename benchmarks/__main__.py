@@ -1,0 +1,20 @@
+"""uv run python -m benchmarks [PART [JOB...]]. With no part, all of them, which takes about half an hour."""
+
+import subprocess
+import sys
+
+from benchmarks import collecting, hub, long_run, overhead
+
+PARTS = {
+    "overhead": lambda: overhead.main(sys.argv[2:]),
+    "long-run": long_run.main,
+    "start-up": long_run.start_up,
+    "collector": collecting.main,
+    "hub": hub.main,
+    "viewer": lambda: subprocess.run([sys.executable, "-m", "benchmarks.viewer", *sys.argv[2:]], check=True),
+}
+
+if not set(sys.argv[1:2]) <= PARTS.keys():
+    sys.exit(f"the parts are {', '.join(PARTS)}")
+for part in sys.argv[1:2] or PARTS:
+    PARTS[part]()

@@ -1,0 +1,104 @@
+"""A training job that runs a block of steps whenever the benchmark asks: workloads.py NAME SOCKET [profile]."""
+
+import os
+import shutil
+import sys
+import tempfile
+import time
+from multiprocessing.connection import Client
+
+NAME, ADDRESS, *PROFILE = sys.argv[1:]
+os.environ["TF_USE_LEGACY_KERAS"] = "1" if NAME == "tf-keras" else "0"
+import numpy as np  # noqa: E402
+import tensorflow as tf  # noqa: E402
+
+
+def make_strategy(replicas=2):
+    if "TF_CONFIG" in os.environ:
+        return tf.distribute.MultiWorkerMirroredStrategy()
+    cpu = tf.config.list_physical_devices("CPU")[0]
+    tf.config.set_logical_device_configuration(cpu, [tf.config.LogicalDeviceConfiguration()] * replicas)
+    return tf.distribute.MirroredStrategy([f"CPU:{n}" for n in range(replicas)])
+
+
+def repeat(step):
+    def block(steps):
+        for _ in range(steps):
+            step()
+
+    return block
+
+
+def training(layers, width, batch, replicas=2, packed=True, compiled=True):
+    strategy = make_strategy(replicas)
+    with strategy.scope():
+        weights = [tf.Variable(tf.eye(width), aggregation=tf.VariableAggregation.NONE) for _ in range(layers)]
+
+    def replica_step():
+        with tf.GradientTape() as tape:
+            x = tf.random.uniform((batch, width))
+            for weight in weights:
+                x = tf.tanh(x @ weight)
+            loss = tf.reduce_mean(x)
+        gradients, reduce = tape.gradient(loss, weights), tf.distribute.get_replica_context().all_reduce
+        summed = reduce("SUM", gradients) if packed else [reduce("SUM", gradient) for gradient in gradients]
+        for weight, gradient in zip(weights, summed):
+            weight.assign_sub(1e-6 * gradient)
+
+    def step():
+        strategy.run(replica_step)
+
+    return repeat(tf.function(step) if compiled else step)
+
+
+def keras_fit():
+    with make_strategy().scope():
+        dense = tf.keras.layers.Dense
+        model = tf.keras.Sequential([tf.keras.Input((256,)), dense(512, "relu"), dense(512, "relu"), dense(1)])
+        model.compile("sgd", "mse")
+    data = tf.data.Dataset.from_tensors((np.ones((256, 256), "float32"), np.ones((256, 1), "float32")))
+    options = tf.data.Options()
+    options.experimental_distribute.auto_shard_policy = tf.data.experimental.AutoShardPolicy.OFF
+    return lambda steps: model.fit(data.repeat(steps).with_options(options), verbose=0)
+
+
+def small_functions():
+    make_strategy()
+    functions, one = [tf.function(lambda x, n=n: x + n) for n in range(50)], tf.ones(1)
+    return lambda steps: [functions[n % 50](one) for n in range(steps)]
+
+
+WORKLOADS = {
+    "tiny": lambda: training(1, 4, 1),
+    "packed": lambda: training(8, 256, 448),
+    "eager": lambda: training(2, 64, 16, compiled=False),
+    "8-replicas": lambda: training(1, 4, 1, replicas=8),
+    "300-variables": lambda: training(300, 4, 1, packed=False),
+    "keras-3": keras_fit,
+    "tf-keras": keras_fit,
+    "small-functions": small_functions,
+}
+
+
+def timed(work):
+    """With the profiler's `stop`, which is where it converts and writes what it has gathered."""
+    folder, began = tempfile.mkdtemp(), time.perf_counter()
+    if PROFILE:
+        tf.profiler.experimental.start(folder)
+    work()
+    if PROFILE:
+        tf.profiler.experimental.stop()
+    took = time.perf_counter() - began
+    shutil.rmtree(folder)
+    return took
+
+
+with Client(ADDRESS) as benchmark:
+    benchmark.send(os.getpid())
+    benchmark.recv()
+    began = time.perf_counter()
+    run_block = WORKLOADS[NAME]()
+    run_block(2)
+    benchmark.send(time.perf_counter() - began)
+    while steps := benchmark.recv():
+        benchmark.send(timed(lambda: run_block(steps)))  # noqa: B023
