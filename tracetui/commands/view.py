@@ -41,7 +41,10 @@ def watch_local(settings: Settings, folder: Path | None) -> int:
     ui.watch(recording, control)
     recording.refresh()
     finished = recording.roster.finished
-    if finished:
+    ending = recording.roster.ending
+    if finished and ending and not ending.by_signal:
+        status = f"The job was ended, because {ending.reason}."
+    elif finished:
         status = f"The job {wording.exit_status(finished.code)}."
     elif control and control.watch():
         status = f"The job runs on. To return to it: tracetui attach {settings.root}"

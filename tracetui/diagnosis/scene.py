@@ -10,7 +10,7 @@ from tracetui import events as ev
 from tracetui import wording
 from tracetui.events import SECOND, Frames, Party, Span
 from tracetui.model import Meeting, Model
-from tracetui.roster import Lane, Member
+from tracetui.roster import Lane, Member, natural
 
 STALL_FLOOR = 5 * SECOND
 BEFORE_LEARNING = 20 * SECOND
@@ -21,6 +21,10 @@ _FRAMES_PER_FILE = 3
 _LONGEST_CLOSE = 70 * SECOND
 """Freeing a tf.data iterator may wait for its autotuner, which sleeps for up to a minute."""
 _GRACEFUL_END = 60 * SECOND
+
+
+def _order(lane: Lane) -> tuple[bool, list[str]]:
+    return natural(str(lane))
 
 
 class Scene:
@@ -45,11 +49,21 @@ class Scene:
         return f"replica {self.layout.replica_ids.get(lane)} ({lane})"
 
     def names(self, lanes: Iterable[Lane]) -> list[str]:
+        """Where several replicas of one worker are meant, their devices would only lengthen the sentence."""
         by_worker = defaultdict(list)
-        for lane in dict.fromkeys(lanes):
+        for lane in sorted(set(lanes), key=_order):
             by_worker[lane.worker].append(lane)
-        whole = {w for w, own in by_worker.items() if len(own) == len(self.layout.lanes_of_worker.get(w, ()))}
-        return [n for w, own in by_worker.items() for n in ([w] if w in whole else map(self.name, own))]
+        names = []
+        for worker, own in by_worker.items():
+            if len(own) == len(self.layout.lanes_of_worker.get(worker, ())):
+                names.append(worker)
+            else:
+                names += (
+                    [self.name(own[0])]
+                    if len(own) == 1
+                    else [f"replica {self.layout.replica_ids.get(lane)}" for lane in own]
+                )
+        return names
 
     @cached_property
     def pending(self) -> list[Meeting]:
@@ -131,7 +145,7 @@ class Scene:
                 expected |= {(mine or [Lane(w, "")])[0] for w, mine in own.items() if w not in seen}
             else:
                 expected |= {lane for mine in own.values() for lane in mine}
-        return sorted(expected - present)
+        return sorted(expected - present, key=_order)
 
     def party(self, lane: Lane, doing: str, *stacks: Frames) -> Party:
         frames = {(frame.file, frame.line): frame for stack in stacks for frame in stack}
@@ -146,7 +160,7 @@ class Scene:
         by_lane = {self.lane(span): self.site(span) for span in spans}
         return [
             self.party(lane, f"{verb} {describe(site)}", cited(site))
-            for lane, site in sorted(by_lane.items(), key=lambda item: item[0])[:MOST_PARTIES]
+            for lane, site in sorted(by_lane.items(), key=lambda item: _order(item[0]))[:MOST_PARTIES]
         ]
 
     def at_call(self, member: Member, span: Span) -> Party:

@@ -81,7 +81,7 @@ def absent(scene: Scene, meeting: Meeting, missing: list[Lane], severity: ev.Sev
     members = {lane.worker: scene.layout.workers[lane.worker] for lane in seen[:MOST_PARTIES]}
     doings = {worker: doing(scene, member) for worker, member in members.items()}
     worker, first = next(iter(doings.items()))
-    advice = f"{worker} {first}. {first.advice}"
+    advice = f"{scene.names(seen)[0]} {first}. {first.advice}"
     if left_the_loop(first.frames, site.frames):
         steps = max(scene.model.histories[track.id].steps for track in members[worker].tracks)
         after = f" after {wording.plural(steps, 'step')}" if steps else ""
