@@ -71,7 +71,8 @@ def picture(screen: str, size: tuple[int, int]) -> str:
 
 
 def main() -> None:
-    command = [sys.executable, "-m", "tracetui", "demo"]
+    on_a_named_host = ["unshare", "--map-root-user", "--uts", "sh", "-c", 'hostname node-a; exec "$@"', "sh"]
+    command = [*on_a_named_host, sys.executable, "-m", "tracetui", "demo"]
     with tempfile.TemporaryDirectory() as folder, Terminal(command, SIZE, folder) as terminal:
         try:
             terminal.shows("STALLED", "◀", "▶", patience=120)

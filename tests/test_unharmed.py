@@ -15,7 +15,7 @@ from tracetui import events as ev
 pytestmark = pytest.mark.tensorflow
 
 TRAINING = """
-    import faulthandler, hashlib, signal, sys
+    import faulthandler, hashlib, signal, sys, threading
     from setups import *
     import tensorflow as tf
     faulthandler.enable()
@@ -41,6 +41,7 @@ TRAINING = """
         step(tf.constant(float(x)))
     tf.profiler.experimental.stop()
     signal.raise_signal(signal.SIGUSR1)
+    assert [thread.name for thread in threading.enumerate()] == ["MainThread"]
     tf.print("native", model.weights)
     print(model.weights.numpy().tobytes().hex())
     graph = step.get_concrete_function(tf.constant(0.0)).graph.as_graph_def()

@@ -101,4 +101,4 @@ with Client(ADDRESS) as benchmark:
     run_block(2)
     benchmark.send(time.perf_counter() - began)
     while steps := benchmark.recv():
-        benchmark.send(timed(lambda: run_block(steps)))  # noqa: B023
+        benchmark.send(timed(lambda: run_block(steps)))

@@ -83,8 +83,8 @@ def leave(result: object = None, error: BaseException | None = None) -> None:
         errors.note_escaped(error)
 
 
-def key(device: str, group: int, instance: int, site_number: int) -> bytes:
-    return b" %b %d %d %d" % (short_device(device).encode() or b"*", group, instance, site_number)
+def key(device: str, group: int, instance: bytes, site_number: int) -> bytes:
+    return b" %b %d %b %d" % (short_device(device).encode() or b"*", group, instance, site_number)
 
 
 def plan(keys: bytes, lasting: bool) -> None:

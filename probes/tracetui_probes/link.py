@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import _thread
 import ctypes
 import faulthandler
 import json
@@ -14,6 +15,7 @@ import sys
 import threading
 import time
 from contextlib import suppress
+from queue import SimpleQueue
 
 from tracetui_probes import waking
 from tracetui_probes.native_log import MessageFilter
@@ -25,6 +27,7 @@ PATIENCE_S = 5.0
 """How long the collector may leave the spool unread before the probe empties it."""
 _PR_SET_PTRACER = 0x59616D61
 _UNBUFFERED = 2
+_STACK_SIGNAL = signal.SIGRTMAX - 3
 
 # Unlike os.write this keeps the GIL; winning it back from a busy thread would take 5 ms.
 _write = ctypes.PyDLL(None).write
@@ -93,8 +96,7 @@ class Link:
         self._socket = socket.socket(fileno=waking.connect(self._folder))
         self._socket.setblocking(False)
         self._stacks = memory_file("tracetui-stacks")
-        stack_signal = signal.SIGRTMAX - 3
-        faulthandler.register(stack_signal, self._stacks)
+        faulthandler.register(_STACK_SIGNAL, self._stacks)
         credentials = self._socket.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12)
         libc.prctl(_PR_SET_PTRACER, struct.unpack("3i", credentials)[0], 0, 0, 0)  # lets py-spy in under Yama
         hello = {
@@ -104,17 +106,18 @@ class Link:
             "hidden_modules": self._messages.hidden_modules,
             "tf_config": os.environ.get("TF_CONFIG", ""),
             "gpus": os.environ.get("CUDA_VISIBLE_DEVICES", ""),
-            "stack_signal": stack_signal,
+            "stack_signal": _STACK_SIGNAL,
             "guard_thread": self._start_guard(),
         }
         message = b"H" + _encode(hello)
         socket.send_fds(self._socket, [message], [spool.descriptor, self._stacks, 2], socket.MSG_NOSIGNAL)
         self.tracing = True
 
-    def _start_guard(self) -> int | None:
-        guard = threading.Thread(target=self._guard, name="tracetui", daemon=True)
-        guard.start()
-        return guard.native_id
+    def _start_guard(self) -> int:
+        """Unknown to `threading`, since a script may join every thread that is listed there."""
+        started: SimpleQueue[int] = SimpleQueue()
+        _thread.start_new_thread(self._guard, (started,))
+        return started.get()
 
     def _after_fork(self) -> None:
         self._draining = threading.Lock()
@@ -129,7 +132,9 @@ class Link:
         except OSError:
             self._start_guard()
 
-    def _guard(self) -> None:
+    def _guard(self, started: SimpleQueue[int]) -> None:
+        signal.pthread_sigmask(signal.SIG_SETMASK, signal.valid_signals() - {_STACK_SIGNAL})  # the rest are the job's
+        started.put(threading.get_native_id())
         with suppress(OSError, ValueError):
             self._serve_collector()
         self.tracing = False

@@ -131,6 +131,7 @@ class _SiteLauncher:
         self._device = launcher._device
         self._use_unique_instance_key = launcher._use_unique_instance_key
         self._collective_keys = self
+        self._template = emit.key(self._device, self._group_key, b"%d", site)
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._launcher, name)
@@ -141,7 +142,7 @@ class _SiteLauncher:
     def get_instance_key(self, group: int, device: str) -> Any:
         instance = self._launcher._collective_keys.get_instance_key(group, device)
         if link.tracing:
-            key = emit.key(device, group, instance, self._site)
+            key = self._template % instance
             if self._traced and functions.eager():
                 state.keys += key
             else:
@@ -187,7 +188,7 @@ def _raw_site(op_name: str, arguments: dict[str, Any]) -> bytes:
         implementation=str(arguments.get("communication_hint") or "auto").lower(),
         traced=not functions.eager(),
     )
-    return emit.key("", group, instance, site)
+    return emit.key("", group, b"%d" % instance, site)
 
 
 def _before_raw_eager(context: Any, op_name: str, name: Any, *rest: Any) -> After | None:

@@ -6,18 +6,19 @@ import re
 import sys
 import weakref
 from contextlib import suppress
+from types import FrameType
 from typing import Any
 
 from tracetui_probes import emit
-from tracetui_probes.context import Trace, origin, source_maps, state
+from tracetui_probes.context import Origin, Trace, origin, source_maps, state
 from tracetui_probes.frames import is_user_file
 from tracetui_probes.link import limitation, link
 from tracetui_probes.patching import After, find, patch
 
-_MOST_CALLEES = 10_000
+_MOST_CALLS = 2000
 _traces: dict[bytes, Trace] = {}
 """By function name, for functions that run replicas or copy between them."""
-_callees: dict[bytes, tuple[str, tuple[str, ...], tuple[int, ...]]] = {}
+_calls: dict[tuple[object, ...], tuple[int, object]] = {}
 eager: Any = None
 
 
@@ -50,18 +51,32 @@ def _before_nested_call(function: Any, *args: Any, **kwargs: Any) -> None:
         state.trace.copies += inner.copies
 
 
+def _call_site(name: bytes, where: Origin) -> int:
+    trace = _traces.get(name) or Trace(where)
+    label = re.sub(r"^__(inference|forward)_+|_\d+$", "", name.decode())
+    devices = () if state.in_step or state.in_reduce else tuple(trace.devices)
+    return emit.site("call", where, name=label, devices=devices, copies=tuple(trace.copies))
+
+
 def _before_call(context: Any, name: bytes, *args: Any, **kwargs: Any) -> After:
-    callee = _callees.get(name)
-    if callee is None:
-        if len(_callees) > _MOST_CALLEES:
-            _callees.clear()
-        trace = _traces.get(name)
-        label = re.sub(r"^__(inference|forward)_+|_\d+$", "", name.decode())
-        callee = _callees[name] = (label, tuple(trace.devices), tuple(trace.copies)) if trace else (label, (), ())
-    label, devices, copies = callee
-    if state.in_step or state.in_reduce:
-        devices = ()
-    emit.enter(emit.site("call", origin(), name=label, devices=devices, copies=copies))
+    """This runs at every step, so a call is known again by its stack's addresses alone."""
+    frame: FrameType | None = sys._getframe(2)
+    path: list[object] = [name, state.in_step or state.in_reduce]
+    codes = []
+    while frame is not None:
+        codes.append(frame.f_code)
+        path += id(frame.f_code), frame.f_lasti
+        frame = frame.f_back
+    on_behalf = state.replica or state.run  # of lines on another thread
+    known = None if on_behalf else _calls.get(key := tuple(path))
+    if known is None:
+        where = origin()
+        known = _call_site(name, where), codes  # the codes are kept, so that their ids stay theirs
+        if not (on_behalf or where.variable):
+            if len(_calls) > _MOST_CALLS:
+                _calls.clear()
+            _calls[key] = known
+    emit.enter(known[0])
     return emit.leave
 
 
