@@ -4,6 +4,8 @@ import json
 import os
 import resource
 import struct
+import subprocess
+import sys
 from contextlib import suppress
 
 import msgspec
@@ -180,3 +182,15 @@ def test_a_sample_of_each_format_version_opens_whole():
         assert sample.read_bytes()[len(blocks.SIGNATURE)] == version
         expected, facts = json.loads(sample.with_suffix(".json").read_text()), facts_of(sample)
         assert {name: facts[name] for name in expected} == expected
+
+
+def test_reading_uses_nothing_that_is_particular_to_linux(hang):
+    source = """
+import os, signal, socket, sys
+sys.modules.update(dict.fromkeys(["resource", "psutil", "zmq", "tracetui.collector", "tracetui_probes.spool"]))
+del os.O_PATH, os.pread, os.pwrite, signal.SIGRTMAX, signal.SIGUSR1, signal.SIGHUP, socket.SO_PEERCRED
+import tracetui.commands.view, tracetui.recording.merge, tracetui.cli
+tracetui.cli.main()
+"""
+    done = subprocess.run([sys.executable, "-c", source, "report", hang], capture_output=True, text=True)
+    assert (done.returncode, done.stderr, "STALL" in done.stdout) == (1, "", True)

@@ -40,6 +40,11 @@ def _stall_after(text: str | None) -> float | None:
     return None if text is None else quantities.seconds(text, "--stall-after", _LEAST_STALL_S)
 
 
+def _need_linux() -> None:
+    if sys.platform != "linux":
+        raise UserError("this command needs Linux; `replay`, `report` and `export` work here")
+
+
 def _print_version(asked: bool) -> None:
     if asked:
         print(f"tracetui {__version__}")
@@ -72,6 +77,7 @@ def run(
     size_limit: SizeLimit = _DEFAULT_SIZE,
 ) -> None:
     """Trace a command and every Python process below it."""
+    _need_linux()
     from tracetui.commands.run import run
 
     run(
@@ -97,7 +103,7 @@ def demo(
 ) -> None:
     """Run a small real job with a real fault, on the CPU."""
     from tracetui import demos
-    from tracetui.commands.run import has_terminal
+    from tracetui.commands.terminal import has_terminal
 
     if list_all:
         print(demos.catalogue())
@@ -145,6 +151,7 @@ def dump(
     native: Annotated[bool, Option("--native", help="With C++ frames. Pauses each process for up to 4 s.")] = False,
 ) -> None:
     """Explain the stacks of a job started without tracetui."""
+    _need_linux()
     from tracetui.commands.dump import dump
 
     dump(pids, native)

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import BinaryIO
 
 from tracetui import events as ev
-from tracetui.commands.progress import progress_bar
+from tracetui.commands.terminal import progress_bar
 from tracetui.control import running_jobs
 from tracetui.errors import UserError, say
 from tracetui.job import paths

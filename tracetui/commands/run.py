@@ -8,6 +8,7 @@ import time
 from pathlib import Path
 from typing import Any
 
+from tracetui.commands.terminal import has_terminal
 from tracetui.errors import UserError, say
 from tracetui.job import paths
 from tracetui.job.settings import Settings
@@ -15,10 +16,6 @@ from tracetui.job.supervisor import Supervisor, check_command, leave_as, start_d
 from tracetui_probes.masking import mask_command
 
 _COLLECTOR_START_S = 30
-
-
-def has_terminal() -> bool:
-    return os.isatty(0) and os.isatty(1) and os.environ.get("TERM") != "dumb"
 
 
 def run(

@@ -9,8 +9,7 @@ from pathlib import Path
 
 from tracetui import events as ev
 from tracetui import ui, wording
-from tracetui.commands.progress import progress_bar
-from tracetui.commands.run import has_terminal
+from tracetui.commands.terminal import has_terminal, progress_bar
 from tracetui.control import LocalControl, find_job
 from tracetui.errors import UserError
 from tracetui.job import paths

@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from tracetui.errors import UserError
+from tracetui.job.paths import create_private
 from tracetui.recording.reader import Recording
 
 
@@ -22,9 +23,10 @@ def open_recordings(paths: Sequence[Path], progress: Callable[[float], None]) ->
     recordings = distinct(recordings)
     if len(recordings) == 1:
         return recordings[0]
-    with tempfile.NamedTemporaryFile(prefix="tracetui-merged-") as target:  # it stays readable while it is open
-        merge(recordings, Path(target.name), progress)
-        merged = Recording(Path(target.name))
+    with tempfile.TemporaryDirectory(prefix="tracetui-merged-", ignore_cleanup_errors=True) as folder:
+        target = create_private(Path(folder) / "merged")
+        merge(recordings, target, progress)
+        merged = Recording(target)  # it stays readable while it is open
     merged.path = recordings[0].path.with_name(f"{recordings[0].path.name} and {len(recordings) - 1} more")
     for recording in recordings:
         recording.verify()

@@ -101,7 +101,8 @@ class Writer:
         data = b"".join(self._unwritten)
         try:
             while data:
-                written = os.pwrite(self._file.fileno(), data, self._size)
+                self._file.seek(self._size)  # trimming reads the same file
+                written = self._file.write(data)
                 self._size, data = self._size + written, data[written:]
         except OSError as error:
             if self._complain:

@@ -8,6 +8,7 @@ from rich.text import Text
 
 from tracetui import events as ev
 from tracetui import wording
+from tracetui.job.paths import script_name
 from tracetui.timeline import State
 from tracetui.views.moment import NOT_OBSERVED, Moment, on_gpu
 from tracetui.views.text import SEVERITY_COLOURS, clock, plain, wrapped
@@ -24,9 +25,7 @@ class Health(NamedTuple):
 
 def program(moment: Moment) -> str:
     command = moment.roster.jobs[0].command if moment.roster.jobs else []
-    script = next((word for word in command if word.endswith((".py", ".sh"))), None)
-    module = command[command.index("-m") + 1] if "-m" in command[:-1] else None
-    return wording.base_name(script or module or next(iter(command), moment.recording.path.name))
+    return script_name(command or [moment.recording.path.name])
 
 
 def strategy(moment: Moment) -> str:

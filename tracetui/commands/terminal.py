@@ -1,4 +1,4 @@
-"""A progress bar on stderr, for work that turns out to be long."""
+"""Whether someone is there to see a UI, and a progress bar for work that turns out to be long."""
 
 from __future__ import annotations
 
@@ -9,6 +9,10 @@ from contextlib import ExitStack, contextmanager
 from typing import Any
 
 _LONG_S = 0.5
+
+
+def has_terminal() -> bool:
+    return os.isatty(0) and os.isatty(1) and os.environ.get("TERM") != "dumb"
 
 
 @contextmanager
