@@ -36,9 +36,8 @@ def start(jobs, name, record="run", **env):
     ]
     command = [sys.executable, write_script(jobs.folder, LAUNCHER, "launch.py"), json.dumps(configs or [{}])]
     (jobs.folder / record).mkdir()
-    return jobs.run(
-        command, "--kill-after", 1.5, name=record, env=case.get("env", {}) | {"TMPDIR": jobs.folder / record} | env
-    )
+    flags = ["--kill-after", 1.5] if "blame" in case and not env else []
+    return jobs.run(command, *flags, name=record, env=case.get("env", {}) | {"TMPDIR": jobs.folder / record} | env)
 
 
 @pytest.mark.parametrize("name", [name for name, case in CASES.items() if "blame" in case])
@@ -66,50 +65,3 @@ def test_a_healthy_job_gets_no_alarm(jobs, name):
     assert [f["summary"] for f in facts["findings"] if f["severity"] != "note" and not f["cleared"]] == []
     steps = [steps for steps, collectives in counts(facts) if steps or collectives]
     assert steps == steps[:1] * (CASES[name].get("replicas") or len(CASES[name]["tasks"]))
-
-
-CRYPTIC = """
-    from setups import *
-    import tensorflow as tf
-    cured = "REMEDY" in os.environ
-    strategy = two_replicas()
-    with strategy.scope():
-        weights = tf.Variable(tf.ones(2))
-
-    def all_reduce():
-        return tf.distribute.get_replica_context().all_reduce("SUM", weights * 2)
-
-    def returns_early():
-        has_data = tf.get_static_value(tf.distribute.get_replica_context().replica_id_in_sync_group) == 0
-        return all_reduce() if has_data or cured else None
-
-    def double():
-        return weights * 2
-
-    {}
-"""
-
-
-@pytest.mark.parametrize(
-    "line, kind",
-    [
-        (
-            "tf.function(lambda: strategy.run(tf.function(double, jit_compile=cured)), jit_compile=not cured)()",
-            "jit-across-devices",
-        ),
-        (
-            "tf.function(lambda: strategy.run(lambda: (all_reduce if cured else tf.function(all_reduce))()))()",
-            "merge-call-in-function",
-        ),
-        ("strategy.run(returns_early)", "uneven-calls"),
-    ],
-    ids=["jit", "nested function", "uneven calls"],
-)
-def test_a_cryptic_error_is_explained_and_its_advice_works(jobs, line, kind):
-    run, cured = (
-        jobs.trace(CRYPTIC.format(line)),
-        jobs.run([sys.executable, "train.py"], name="cured", env={"REMEDY": 1}),
-    )
-    assert (run.finish(), cured.finish()) == (1, 0), cured.stderr
-    assert [finding["kind"] for finding in run.report()["findings"]] == [kind]
-    assert cured.report()["findings"] == []

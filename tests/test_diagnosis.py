@@ -3,7 +3,7 @@
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from simulated import GROUP, REDUCE, Simulated, blamed
+from simulated import CALL, GROUP, REDUCE, Simulated, blamed
 
 from tracetui import events as ev
 from tracetui.events import SECOND
@@ -29,8 +29,9 @@ def test_a_stall_is_raised_within_six_seconds_and_clears(job):
 
 def test_a_skipped_collective_is_a_deadlock_within_two_seconds(job):
     job.engine.add_spans([(2, REDUCE, GROUP, job.instance, 0, job.now, 0, job.now, ev.SKIPPED)])
-    job.wait_in(0, 2)
     job.wait_in(1, ahead=1)
+    job.now += 1000
+    job.wait_in(0, 2)
     (finding,) = job.after(2)
     assert (finding.kind, finding.severity, blamed(finding)) == ("skipped-collective", "deadlock", ["worker:1"])
 
@@ -159,3 +160,38 @@ def test_exactly_those_who_are_absent_are_blamed(tmp_path_factory, workers, data
     job.steps(3)
     job.wait_in(*data.draw(st.permutations(sorted(set(range(workers)) - absent))))
     assert [blamed(finding) for finding in job.after(6)] == [[f"worker:{n}" for n in sorted(absent)]]
+
+
+def test_a_failure_that_training_survives_clears_and_hides_no_later_hang(job):
+    job.add(ev.Exited(t=job.now, process=3, code=-9))
+    assert blamed(job.after(1)[0]) == ["worker:2"]
+    for _ in range(16):
+        job.engine.add_spans([(n, CALL, 0, 1, ev.STEP, job.now, 0, job.now + 1, ev.DONE) for n in (1, 2)])
+        job.after(0.25)
+    assert (job.standing(), job.engine.ledger.blocked_since) == ([], None)
+    assert [finding.kind for finding in job.after(6)] == ["no-progress"]
+
+
+def test_neither_an_idle_evaluator_nor_another_threads_input_hides_a_hung_step(job):
+    job.add(ev.Process(t=job.now, process=9, host="node", pid=9, task="evaluator:0", traced=True))
+    job.add(ev.Strategy(t=job.now, process=9, name="MirroredStrategy", replicas={}))
+    job.add(ev.Site(t=job.now, id=7, kind="input"))
+    job.engine.model.set_open(0, [(1, CALL, 0, 1, ev.STEP, job.now, 0, 0, ev.OPEN)])
+    for _ in range(12):
+        job.engine.add_spans([(1, 7, 0, 2, 0, job.now, 0, job.now + 1, ev.DONE)])
+        job.after(0.5)
+    assert [finding.kind for finding in job.standing()] == ["no-progress"]
+
+
+def test_a_hang_at_exit_is_a_stall(job):
+    job.add(*(ev.Milestone(t=job.now, process=process, name="exiting") for process in (1, 2, 3)))
+    assert job.after(55) == []
+    assert [finding.kind for finding in job.after(7)] == ["no-progress"]
+
+
+def test_time_spent_suspended_is_not_learnt(job):
+    job.add(ev.Vitals(t=job.now + SECOND, process=1, stopped=True), ev.Vitals(t=job.now + 2 * SECOND, process=1))
+    job.step(late={0: 3600 * SECOND})
+    job.steps(3)
+    job.wait_in(0, 2)
+    assert blamed(job.after(6)[0]) == ["worker:1"]

@@ -3,6 +3,7 @@
 import json
 import os
 import signal
+import subprocess
 import sys
 
 import pytest
@@ -157,3 +158,20 @@ def test_an_iterator_that_is_slow_to_close_is_no_stall(jobs):
         *("--stall-after", 1, "--kill-after", 0),
     )
     assert run.report()["findings"] == []
+
+
+def test_ctrl_c_never_ends_a_debugger(jobs):
+    source = """
+        from setups import *
+        step = all_reduce_step(two_replicas())
+        step(), step(), step()
+        breakpoint()
+        print("went on")
+    """
+    run = jobs.trace(source, "--stall-after", 1, stdin=subprocess.PIPE)
+    run.verdict(lambda finding: "debugger" in finding.advice)
+    for presses in (1, 2, 3):
+        os.killpg(run.process.pid, signal.SIGINT)
+        run.wait_on(lambda r: len(r.index[Kind.STACKS]) and run.stdout.count("KeyboardInterrupt") == presses)  # noqa: B023
+    run.process.communicate(b"c\n")
+    assert (run.finish(), "went on" in run.stdout, "ending the job" in run.stderr) == (0, True, False)

@@ -15,7 +15,7 @@ from tracetui.collector.output import OutputFile
 from tracetui.collector.parser import SpoolParser
 from tracetui.collector.source import Sources
 from tracetui.collector.stacks import parse_dump
-from tracetui_probes.masking import mask_command, mask_credentials, mask_values
+from tracetui_probes.masking import mask_command, mask_credentials, mask_source, mask_values
 from tracetui_probes.native_log import MODULES, MessageFilter
 
 
@@ -205,3 +205,19 @@ def test_ordinary_text_and_shapes_are_kept_but_values_are_not():
         mask_values("shape [2,5] got tf.Tensor([1.5 2.5], shape=(2,)) [0.25 3.0]")
         == "shape [2,5] got … shape=(2,)) […]"
     )
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        'wandb.login(key="S3")',
+        'os.environ.setdefault("HF_TOKEN", "S3")',
+        "password: str = 'S3'",
+        'DB_PASS = "S3"',
+        'url = "https://store/blob?sig=S3"',
+    ],
+)
+def test_secrets_in_source_lines_are_masked(line):
+    assert "S3" not in mask_source(line)
+    assert mask_source('token = reduce(os.environ["HF_TOKEN"])') == 'token = reduce(os.environ["HF_TOKEN"])'
+    assert mask_values("Label values: 7770 7771 7772") == "Label values: …"

@@ -203,3 +203,90 @@ def test_an_ordinary_user_with_odd_paths_locale_and_time_zone(jobs, tmp_path):
     assert run.finish() == 0, run.stderr
     assert counts(run.report()) == [(1, 1)] * 2
     assert run.recording().roster.sources[str(folder / "entraîne.py")][2].endswith("# é")
+
+
+def test_what_a_signals_handler_raises_is_never_swallowed(jobs):
+    run = jobs.trace(
+        """
+        import signal, sys
+        from setups import *
+        import tensorflow as tf
+
+        def preempt(number, frame):
+            raise TimeoutError
+
+        signal.signal(signal.SIGALRM, preempt)
+        add, one = tf.function(lambda x: x + 1), tf.ones(1)
+        add(one)
+        for _ in range(200):
+            try:
+                signal.setitimer(signal.ITIMER_REAL, 0.002)
+                while signal.getitimer(signal.ITIMER_REAL)[0]:
+                    add(one)
+                sys.exit("swallowed")
+            except (TimeoutError, TypeError):  # TensorFlow wraps some
+                pass
+
+        def slow():
+            yield 1
+            time.sleep(2)
+
+        signal.signal(signal.SIGALRM, lambda *_: sys.exit(143))
+        batches = iter(tf.data.Dataset.from_generator(slow, tf.int32).prefetch(2))
+        next(batches)
+        signal.setitimer(signal.ITIMER_REAL, 0.5)
+        del batches
+        time.sleep(3)
+        """
+    )
+    assert run.finish() == 143, run.stderr
+    assert "probe" not in run.stderr
+
+
+def test_another_librarys_last_words_pass_a_high_log_level_and_closed_descriptors_stay_the_jobs(jobs):
+    run = jobs.trace(
+        """
+        import ctypes, resource
+        from setups import *
+        import tensorflow as tf
+        resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+        if not os.fork():
+            os.closerange(3, 4096)
+            files = [open(f"{n}.dat", "w") for n in range(50)]
+            tf.function(lambda: 1).get_concrete_function()
+            os._exit(0)
+        os.wait()
+        libc = ctypes.CDLL(None)
+        libc.fputs(b"I0000 00:00:1799060587.651045 1 port.cc:1] hidden\\n", ctypes.c_void_p.in_dll(libc, "stderr"))
+        getattr(libc, "__assert_fail")(b"the last words", b"decoder.c", 1, b"decode")
+        """,
+        env={"TF_CPP_MIN_LOG_LEVEL": 2},
+    )
+    assert run.finish() == -signal.SIGABRT
+    assert ("the last words" in run.stderr, "hidden" in run.stderr) == (True, False)
+    assert [path.read_text() for path in jobs.folder.glob("*.dat")] == [""] * 50
+
+
+def test_many_forks_a_busy_child_and_a_caught_error_leave_no_trace(jobs):
+    run = jobs.trace(
+        """
+        import multiprocessing, subprocess, sys
+        from setups import *
+        import tensorflow as tf
+        with multiprocessing.Pool(48) as pool:
+            pool.map(time.sleep, [0.5] * 48)
+        step = all_reduce_step(two_replicas())
+        try:
+            tf.function(tf.strings.to_number)("alice" + "@example.com")
+        except tf.errors.InvalidArgumentError:
+            step(), step(), step()
+        subprocess.run(["timeout", "6", "sh", "-c", "while :; do :; done"])
+        sys.exit(3)
+        """,
+        *("--stall-after", 3, "--kill-after", 0),
+        prefix=["prlimit", "--nofile=256:4096"],
+    )
+    assert run.finish() == 3, run.stderr
+    roster = run.recording().roster
+    assert [finding.kind for finding in roster.findings()] == ["worker-exited"]
+    assert [[error.message for error in member.errors] for member in roster.members.values()] == [[""]]

@@ -190,6 +190,7 @@ class Exited(ProcessEvent, kw_only=True):
 class Vitals(ProcessEvent, kw_only=True):
     stopped: bool = False
     busy: bool = False
+    children_busy: bool = False
 
 
 class Gap(ProcessEvent, kw_only=True):

@@ -11,7 +11,7 @@ from operator import itemgetter
 
 from tracetui import events as ev
 from tracetui.events import Row, Span
-from tracetui.roster import Roster
+from tracetui.roster import Member, Roster
 
 Key = tuple[int, int, int]
 """Group, instance and turn."""
@@ -86,6 +86,7 @@ class Model:
         self.progress = 0
         self.progress_site = 0
         self.collective_progress = 0
+        self.step_progress = 0
         self.repeats = False
         """Some collective or step has happened twice, so there is something to learn from."""
         self.lateness = Lateness()
@@ -96,6 +97,7 @@ class Model:
         self._joined_open: set[int] = set()
         self._odd_pairs: set[tuple[int, int, int, int]] = set()
         self._held = 0
+        self._stopped_at = 0
 
     def apply(self, event: ev.Event) -> None:
         if isinstance(event, ev.Stacks):
@@ -106,6 +108,8 @@ class Model:
             self.roster.apply(event)
             if isinstance(event, ev.Task):
                 self._forget_the_dead()
+            elif isinstance(event, ev.Vitals) and event.stopped:
+                self._stopped_at = event.t
 
     def fold(self, spans: Iterable[Row]) -> None:
         histories, longest = self.histories, self._longest
@@ -136,6 +140,8 @@ class Model:
                         self.repeats = True
                     history.steps += 1
                     history.last_step = end
+                    if end > self.step_progress:
+                        self.step_progress = end
             if end > self.progress:
                 if begin - self.progress > ev.SECOND and self.repeats:
                     self._learn(-self.progress_site, begin - self.progress, end)
@@ -176,13 +182,19 @@ class Model:
         took, when = self._longest.get(site, (0, 0))
         return took if now - when < FORGET_SLOW_AFTER else 0
 
+    def last_work(self, member: Member) -> int:
+        """When it last finished a step or a collective."""
+        histories = (self.histories[track.id] for track in member.tracks)
+        return max((max(history.last_step, history.last_collective) for history in histories), default=0)
+
     def step_period(self, track: int) -> float:
         periods = self.histories[track].periods
         return statistics.median_high(periods) if periods else 0
 
     def _learn(self, site: int, took: int, when: int) -> None:
         self.repeats = True
-        self._longest[site] = max(took, self.longest(site, when)), when
+        if when - took > self._stopped_at:  # time spent suspended says nothing about the job
+            self._longest[site] = max(took, self.longest(site, when)), when
 
     def _join(self, row: Row) -> None:
         track, site, status = row[ev.TRACK], row[ev.SITE], row[ev.STATUS]

@@ -71,6 +71,11 @@ class ThreadState(threading.local):
     gather: Any = None
     launching: Any = None
 
+    def forget(self) -> None:
+        """A probe was cut off, and may never undo what it had set."""
+        for name in vars(self).keys() - {"replica", "trace", "run"}:
+            delattr(self, name)
+
 
 state = ThreadState()
 _roles: dict[str, Any] = {}

@@ -8,7 +8,7 @@ import re
 from functools import lru_cache
 from threading import get_ident
 from time import time_ns
-from typing import Any
+from typing import Any, Callable
 
 from tracetui_probes import errors
 from tracetui_probes.context import Origin, state
@@ -77,10 +77,16 @@ def enter(site_number: int) -> None:
 
 
 def leave(result: object = None, error: BaseException | None = None) -> None:
-    state.depth -= 1
+    state.depth = state.depth and state.depth - 1
     link.write(b"\x1eL %d %d %d\n" % (time_ns() // 1000, get_ident(), error is not None))
     if error is not None and not state.depth and not state.replica:
         errors.note_escaped(error)
+
+
+def enter_until_called(site_number: int) -> Callable[[], object]:
+    """The result leaves the activity in native code alone, so the collector supplies the time."""
+    link.write(b"\x1eE %d %d %d\n" % (time_ns() // 1000, get_ident(), site_number))
+    return link.writer_of(b"\x1eL 0 %d 0\n" % get_ident())
 
 
 def key(device: str, group: int, instance: bytes, site_number: int) -> bytes:

@@ -15,11 +15,13 @@ import sys
 import threading
 import time
 from contextlib import suppress
+from functools import partial
 from queue import SimpleQueue
+from typing import Callable
 
 from tracetui_probes import waking
 from tracetui_probes.native_log import MessageFilter
-from tracetui_probes.spool import COLLECTOR, LOST, MARK, PROBE, Spool, libc, memory_file
+from tracetui_probes.spool import COLLECTOR, LOST, MARK, PROBE, Spool, libc, memory_file, out_of_the_way
 
 WANT_STACKS, WANT_STDERR = b"S", b"2"
 MOST_BACKLOG = 64 << 20
@@ -55,7 +57,7 @@ class Link:
         self._messages = messages
         self._folder = os.environ[waking.FOLDER_VARIABLE]
         self._connect(Spool.create(), forked=False)
-        self._descriptor = os.dup(self._spool.descriptor)
+        self._descriptor = out_of_the_way(os.dup(self._spool.descriptor))
         libc.fdopen.restype = ctypes.c_void_p
         stream = ctypes.c_void_p(libc.fdopen(self._descriptor, b"a"))
         libc.setvbuf(stream, None, _UNBUFFERED, 0)
@@ -65,6 +67,9 @@ class Link:
     def write(self, line: bytes) -> None:
         if self.tracing and _write(self._descriptor, line, len(line)) < 0:
             self._spool.counters[LOST] += 1
+
+    def writer_of(self, line: bytes) -> Callable[[], object]:
+        return partial(_write, self._descriptor, line, len(line))
 
     def send(self, kind: str, /, **fields: object) -> bytes:
         line = MARK + b"J" + _encode({"type": kind, "t": now(), **fields}) + b"\n"
@@ -93,7 +98,7 @@ class Link:
 
     def _connect(self, spool: Spool, forked: bool) -> None:
         self._spool = spool
-        self._socket = socket.socket(fileno=waking.connect(self._folder))
+        self._socket = socket.socket(fileno=out_of_the_way(waking.connect(self._folder)))
         self._socket.setblocking(False)
         self._stacks = memory_file("tracetui-stacks")
         faulthandler.register(_STACK_SIGNAL, self._stacks)
@@ -126,6 +131,7 @@ class Link:
         try:
             self._socket.close()
             os.close(self._spool.descriptor)
+            os.close(self._stacks)
             spool = Spool.create()
             os.dup2(spool.descriptor, self._descriptor, inheritable=False)
             self._connect(spool, forked=True)
@@ -142,6 +148,8 @@ class Link:
             while True:
                 self._drain()
                 time.sleep(0.02)
+        with suppress(OSError):
+            os.dup2(2, self._descriptor, inheritable=False)  # the job has closed our descriptors
 
     def _serve_collector(self) -> None:
         """Answer requests and watch the backlog, until the collector is gone."""

@@ -7,7 +7,8 @@ from collections.abc import Iterable
 
 MASK = "***"
 _WORD = (
-    r"(?:pass(?:word|wd|phrase)|secret|token(?![a-z])|credentials?|(?:api|access|private|auth|tracetui)[-_]?key|"
+    r"(?:pass(?:word|wd|phrase)|(?<=_)pass(?![a-z_])|(?<=[?&])sig(?:nature)?|secret|token(?![a-z])|"
+    r"credentials?|(?:api|access|private|auth|tracetui)[-_]?key|"
     r"auth(?:orization)?(?![a-z]))"
 )
 _NAME = rf"{_WORD}(?:[-_](?:key|id))?"
@@ -18,6 +19,8 @@ _ASSIGNMENT = re.compile(
 )
 _KNOWN_TOKENS = re.compile(r"\b(?:hf_|ghp_|github_pat_|sk-|xox[bp]-|AKIA)[\w-]{16,}")
 
+_STRING = re.compile(r"(['\"])((?:\\.|(?!\1)[^\\])*)(?:\1|$)")
+_NUMBERS = re.compile(r"(?<![\w.])(?:-?\d[\d.e+-]{0,30} +){2,}-?\d[\d.e+-]*")
 _TENSOR = re.compile(r"tf\.Tensor\(.*?(?=shape=|\Z)|(?:numpy=|\barray\().*?(?=dtype=|>|\Z)", re.S)
 _DATA = re.compile(r"\[[\s\d,.e+\-\[\]naif]*\]")
 
@@ -25,6 +28,13 @@ _DATA = re.compile(r"\[[\s\d,.e+\-\[\]naif]*\]")
 def mask_credentials(text: str) -> str:
     text = _KNOWN_TOKENS.sub(MASK, _URL_USER.sub(MASK, text))
     return _ASSIGNMENT.sub(rf"\1{MASK}", _OPTION.sub(rf"\1{MASK}", text))
+
+
+def mask_source(line: str) -> str:
+    """On a line that speaks of a secret, any string may be it, unless it is a variable's name."""
+    if re.search(rf"(?i){_WORD}|login\(", line):
+        return _STRING.sub(lambda m: m[0] if re.fullmatch(rf"(?i)\w*{_NAME}|", m[2]) else m[1] + MASK + m[1], line)
+    return mask_credentials(line)
 
 
 def mask_command(arguments: Iterable[str]) -> list[str]:
@@ -45,4 +55,4 @@ def mask_values(text: str) -> str:
     def shape_or_nothing(match: re.Match[str]) -> str:
         return match[0] if re.fullmatch(r"\[(-?\d+(, ?-?\d+){0,7})?\]", match[0]) else "[…]"
 
-    return _DATA.sub(shape_or_nothing, _TENSOR.sub("… ", text[:20_000]))
+    return _NUMBERS.sub("…", _DATA.sub(shape_or_nothing, _TENSOR.sub("… ", text[:20_000])))

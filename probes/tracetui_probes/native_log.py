@@ -18,6 +18,7 @@ PREFIX = re.compile(
 )
 _SET_MODULE = "12log_internal14PrependVModuleESt17basic_string_viewIcSt11char_traitsIcEEi"
 _SET_LEVEL = "14SetMinLogLevelENS0_18LogSeverityAtLeastE"
+_MOST_WITHHELD = 64 << 10
 _BANNER = b"WARNING: All log messages before absl::InitializeLog()"
 
 
@@ -88,6 +89,8 @@ class MessageFilter:
         self.hidden_modules = hidden_modules
         self.hiding = False
         """The last line was a hidden message that may run on over more lines."""
+        self.withheld = b""
+        """The lines since then. They may be another library's last words."""
         self._banner = b""
 
     def shown(self, line: bytes) -> bytes:
@@ -100,7 +103,9 @@ class MessageFilter:
             return b""
         prefix = PREFIX.match(line)
         if not prefix:
+            self.withheld = (self.withheld + line)[-_MOST_WITHHELD:] if self.hiding else b""
             return b"" if self.hiding else line
+        self.withheld = b""
         severity = b"IWEF".index(prefix["absl"] or prefix["tsl"])
         if severity == 0 and prefix["module"].decode() in self.hidden_modules:
             self.hiding = b" status " in line and not line.rstrip().endswith(b" OK")

@@ -3,9 +3,13 @@
 from __future__ import annotations
 
 import functools
+import signal
 import sys
+import traceback
+from threading import get_ident
 from typing import Any, Callable, Optional
 
+from tracetui_probes.context import state
 from tracetui_probes.link import limitation, link
 
 After = Callable[[Any, Optional[BaseException]], None]
@@ -20,8 +24,9 @@ def observed(original: Callable[..., Any], before: Before, name: str) -> Callabl
         if link.tracing:
             try:
                 after = before(*args, **kwargs)
-            except Exception as fault:
-                probe_failed(name, fault)
+            except BaseException as fault:
+                if not _is_ours(name, fault):
+                    raise
         try:
             result = original(*args, **kwargs)
         except BaseException as error:
@@ -29,14 +34,16 @@ def observed(original: Callable[..., Any], before: Before, name: str) -> Callabl
             if after:
                 try:
                     after(None, error)
-                except Exception as fault:
-                    probe_failed(name, fault)
+                except BaseException as fault:
+                    if not _is_ours(name, fault):
+                        raise
             raise
         if after:
             try:
                 after(result, None)
-            except Exception as fault:
-                probe_failed(name, fault)
+            except BaseException as fault:
+                if not _is_ours(name, fault):
+                    raise
         return result
 
     return unconverted(functools.update_wrapper(wrapper, original, updated=()))
@@ -46,6 +53,28 @@ def unconverted(function: Callable[..., Any]) -> Callable[..., Any]:
     """AutoGraph calls such a function as it is. `do_not_convert` would also stop it converting callees."""
     function.autograph_info__ = None  # type: ignore[attr-defined]
     return function
+
+
+def _is_ours(name: str, fault: BaseException) -> bool:
+    """Notes a probe's failure. What a signal's handler raises in the middle of a probe is the job's."""
+    link.write(b"\x1eR %d\n" % get_ident())
+    state.forget()
+    if not isinstance(fault, Exception) or _came_from_a_handler(fault):
+        return False
+    probe_failed(name, fault)
+    return True
+
+
+def _came_from_a_handler(fault: Exception) -> bool:
+    """A handler is registered, or is given the frame that it interrupted."""
+    handlers = [getattr(signal.getsignal(number), "__code__", None) for number in signal.valid_signals()]
+    frames = [frame for frame, _ in traceback.walk_tb(fault.__traceback__)]
+    for interrupted, frame in zip(frames, frames[1:]):
+        values = [item for value in frame.f_locals.values() for item in (value if type(value) is tuple else [value])]
+        given = "/tracetui_probes/" not in frame.f_code.co_filename and any(value is interrupted for value in values)
+        if given or frame.f_code in handlers:
+            return True
+    return False
 
 
 def probe_failed(name: str, fault: Exception) -> None:

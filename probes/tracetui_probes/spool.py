@@ -7,6 +7,7 @@ pages behind it. If the collector stops reading, the probe does.
 from __future__ import annotations
 
 import ctypes
+import fcntl
 import mmap
 import os
 
@@ -26,7 +27,18 @@ def memory_file(name: str) -> int:
     descriptor: int = libc.memfd_create(name.encode(), 1)  # MFD_CLOEXEC
     if descriptor < 0:
         raise OSError(ctypes.get_errno(), "cannot create an in-memory file")
-    return descriptor
+    return out_of_the_way(descriptor)
+
+
+def out_of_the_way(descriptor: int) -> int:
+    """Move it to a high number. A daemon closes every descriptor, and its own files then get the low ones."""
+    try:
+        floor = min(os.sysconf("SC_OPEN_MAX"), 1024) * 7 // 8
+        moved = fcntl.fcntl(descriptor, fcntl.F_DUPFD_CLOEXEC, floor)
+    except OSError:
+        return descriptor
+    os.close(descriptor)
+    return moved
 
 
 class Spool:
@@ -37,8 +49,6 @@ class Spool:
 
     @classmethod
     def create(cls) -> Spool:
-        import fcntl
-
         descriptor = memory_file("tracetui-spool")
         os.ftruncate(descriptor, _HEADER)
         fcntl.fcntl(descriptor, fcntl.F_SETFL, os.O_APPEND)

@@ -1,6 +1,7 @@
 """Started by `tracetui run` or `tracetui.install()`, with the job's folder, its socket and a channel."""
 
 import os
+import resource
 import signal
 import socket
 import sys
@@ -19,6 +20,9 @@ def main() -> None:
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGUSR1, signal.SIGUSR2, signal.SIGXCPU):
         signal.signal(number, lambda *_: None)
     signal.pthread_sigmask(signal.SIG_SETMASK, ())
+    resource.setrlimit(
+        resource.RLIMIT_NOFILE, (resource.getrlimit(resource.RLIMIT_NOFILE)[1],) * 2
+    )  # six for each process
     listener.listen(socket.SOMAXCONN)  # makes us the peer that probes let py-spy in for
     channel.send(b"ready")
 

@@ -13,12 +13,15 @@ from contextlib import suppress
 from functools import partial
 
 import msgspec
+from msgspec.structs import replace
 
 from tracetui import events as ev
 from tracetui.collector import procfs, stacks
+from tracetui.collector.gate import Gate
 from tracetui.collector.source import Sources
 from tracetui.collector.tap import Hello, Tap
 from tracetui.collector.watched import Watched
+from tracetui.diagnosis.deaths import CRASHES
 from tracetui.engine import Engine
 from tracetui_probes.link import WANT_STDERR
 
@@ -50,16 +53,14 @@ class Crew:
         self._selector = selector
         self._engine = engine
         self._on_request = on_request
+        self._gate = Gate(engine)
+        self._emit = self._gate.emit
         self._sources = Sources(self._emit, cwd)
         self._reaped: dict[int, int] = {}
         self._spies = ThreadPoolExecutor(4)
         self._dumps: list[tuple[int, int, Tap | None, Future[stacks.Sample]]] = []
         listener.setblocking(False)
         selector.register(listener, selectors.EVENT_READ, self.accept)
-
-    def _emit(self, event: ev.Event) -> None:
-        if not (isinstance(event, ev.Site) and event.id in self._engine.roster.sites):
-            self._engine.add(event)
 
     def accept(self) -> None:
         with suppress(OSError):
@@ -84,7 +85,7 @@ class Crew:
         elif message[:1] == b"T":
             self.adopt(pid, task=task_of(message[1:]))
         elif message[:1] == b"H" and len(descriptors) == 3:
-            with suppress(msgspec.DecodeError):
+            with suppress(msgspec.DecodeError, OSError):
                 self._attach(pid, connection, msgspec.json.decode(message[1:], type=Hello), descriptors)
         elif message == WANT_STDERR and descriptors and pid in self.taps:
             self.taps[pid].set_stderr(descriptors[0])
@@ -123,9 +124,9 @@ class Crew:
         watched = self.adopt(pid, task_of(hello.tf_config), hello)
         self.taps[pid] = Tap(pid, watched.id, connection, hello, descriptors, self._emit, self._sources)
 
-    def _close_tap(self, pid: int) -> None:
+    def _close_tap(self, pid: int, crashed: bool = False) -> None:
         if tap := self.taps.pop(pid, None):
-            tap.close(ev.now())
+            tap.close(ev.now(), crashed)
             self._engine.add_spans(tap.parser.flight.rows)
 
     def reaped(self, pid: int, code: int) -> None:
@@ -142,9 +143,10 @@ class Crew:
             return
         if watched.pidfd is not None:
             self._selector.unregister(watched.pidfd)
-        self._close_tap(pid)
         watched.code = self._reaped.pop(pid, watched.code)
-        self._emit(self.living.pop(pid).exited(ev.now()))
+        exited = self.living.pop(pid).exited(ev.now())
+        self._close_tap(pid, crashed=exited.code is None or -exited.code in CRASHES)
+        self._emit(replace(exited, t=ev.now()))
 
     def check_all(self) -> None:
         for pid in list(self.living):
@@ -180,7 +182,7 @@ class Crew:
         for dump in [dump for dump in self._dumps if dump[3].done()]:
             self._dumps.remove(dump)
             t, process, tap, sample = dump
-            if not self._engine.roster.members[process].exit or sample.result().threads:
+            if any(watched.id == process for watched in self.living.values()) or sample.result().threads:
                 self._emit(sample.result().event(t, process, tap.catalogue.frame if tap else self._sources.frame))
 
     def all_stopped(self) -> bool:

@@ -96,6 +96,10 @@ class Flight:
             self.close_ops(t, ev.FAILED, since=entered.begin)  # failing to resolve logs no end
         self.rows += self._rows_of(entered, thread, t, ev.FAILED if failed else ev.DONE)
 
+    def unwind(self, t: int, thread: int) -> None:
+        while thread in self._threads:
+            self.leave(t, thread, failed=True)
+
     def _rows_of(self, entered: _Entered, thread: int, end: int, status: int) -> list[ev.Row]:
         activity, flags = entered.activity, 0
         if activity.step:

@@ -26,9 +26,10 @@ from tracetui.events import SECOND
 from tracetui.job.settings import KILLED_AFTER, Settings
 
 TICK_S = 0.1
-FLUSH, FLUSH_WATCHED = 600_000, 90_000
+FLUSH, FLUSH_WATCHED = 490_000, 90_000
 _REVIEW, _VITALS = 190_000, 490_000
 _EVIDENCE = 3 * SECOND
+_RUNS_PYTHON = ("import", "trace", "run", "turn")
 _NOTHING_TRACED = (
     "nothing was traced: no process of this job imported TensorFlow with the probes loaded "
     "(python -I, -E and -S keep them out)"
@@ -160,23 +161,34 @@ class Collector:
 
     def _on_signal(self, number: int) -> None:
         now = ev.now()
-        if number == signal.SIGINT and self._interrupted_at and self._ignores_interrupts():
+        if number == signal.SIGINT and self._ignored_an_interrupt():
             self._stop("Ctrl-C was pressed twice", -signal.SIGINT, impatient=True)
             return
         self._crew.take_stacks()
         self._engine.add(ev.Ending(t=now, reason=f"it was sent {wording.signal_name(number)}", by_signal=True))
         if number == signal.SIGINT:
             self._interrupted_at = now
-            if any(finding.severity != "mismatch" for finding in filter(ev.stands, self._engine.roster.findings())):
-                self._alerts.say("a process inside a collective ignores Ctrl-C. Press it again to end the job.")
+            if self._judge.blocked and not self._in_debugger():
+                self._alerts.say("a blocked job may ignore Ctrl-C. Press it again to end the job.")
 
-    def _ignores_interrupts(self) -> bool:
-        """A debugger or a job's own handler may take Ctrl-C any number of times; those jobs are left alone."""
+    def _in_debugger(self) -> bool:
+        threads = (
+            thread for samples in self._engine.model.stacks.values() for s in list(samples)[-1:] for thread in s.threads
+        )
+        return any(frame.file.endswith("/bdb.py") for thread in threads for frame in thread.frames)
+
+    def _ignored_an_interrupt(self) -> bool:
+        """A debugger, or a running job's own handler, may take Ctrl-C any number of times."""
+        model, since = self._engine.model, self._interrupted_at
+        if not since or self._lifetime.command_ended_at:
+            return bool(since)
+        if model.progress > since + SECOND or self._in_debugger():
+            return False
         self._crew.publish_open()
-        inside = any(row[ev.BEGIN] < self._interrupted_at for row in self._engine.model.open_rows())
+        native = (row for row in model.open_rows() if model.roster.site(row[ev.SITE]).kind not in _RUNS_PYTHON)
         stopped = any(watched.vitals.stopped for watched in self._crew.living.values())
-        exiting = any("exiting" in m.milestones and not m.exit for m in self._engine.roster.members.values())
-        return inside or stopped or exiting or bool(self._lifetime.command_ended_at) or self._judge.blocked
+        exiting = any("exiting" in m.milestones and not m.exit for m in model.roster.members.values())
+        return any(row[ev.BEGIN] < since for row in native) or stopped or exiting or self._judge.blocked
 
     def _stop(self, reason: str, code: int | None = KILLED_AFTER, impatient: bool = False) -> None:
         if not self._stopping:

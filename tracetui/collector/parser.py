@@ -73,6 +73,7 @@ class SpoolParser:
                     shown.append(messages.shown(line + b"\n"))
             except (ValueError, KeyError, TypeError, IndexError, AttributeError, RecursionError):
                 self.unreadable += 1
+        messages.hiding = False  # a message is written in one piece, so it does not run on into the next read
         return b"".join([*shown, messages.shown(unfinished)] if unfinished else shown)
 
     def _learn(self, line: bytes, text: bytes) -> tuple[int, Channel, str] | None:
@@ -97,7 +98,9 @@ class SpoolParser:
         if letter == b"E":
             self.flight.enter(int(words[1]), int(words[2]), int(words[3]), words[4:])
         elif letter == b"L":
-            self.flight.leave(int(words[1]), int(words[2]), words[3] != b"0")
+            self.flight.leave(int(words[1]) or ev.now(), int(words[2]), words[3] != b"0")
+        elif letter == b"R":
+            self.flight.unwind(ev.now(), int(words[1]))
         elif letter == b"K":
             self.flight.plan(words[1:])
         elif letter == b"S":

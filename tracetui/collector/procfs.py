@@ -26,6 +26,7 @@ class Stat(NamedTuple):
     born: int
     stopped: bool
     cpu_seconds: float
+    reaped_cpu_seconds: float
     memory: int
     exit_code: int | None
     """Set from when it starts to exit until it is reaped."""
@@ -41,11 +42,22 @@ def stat(pid: int) -> Stat | None:
             born=int(fields[19]),
             stopped=fields[0] in (b"T", b"t"),
             cpu_seconds=(int(fields[11]) + int(fields[12])) / _TICKS,
+            reaped_cpu_seconds=(int(fields[13]) + int(fields[14])) / _TICKS,
             memory=int(fields[21]) * mmap.PAGESIZE,
             exit_code=os.waitstatus_to_exitcode(int(fields[49])) if exiting else None,
         )
     except (OSError, IndexError, ValueError):
         return None
+
+
+def children_cpu_seconds(pid: int) -> float:
+    """Of all that its main thread has started, and theirs, the ended ones included."""
+    try:
+        children = list(map(int, Path(f"/proc/{pid}/task/{pid}/children").read_bytes().split()))
+    except OSError:
+        return 0
+    stats = zip(children, map(stat, children))
+    return sum(own.cpu_seconds + own.reaped_cpu_seconds + children_cpu_seconds(child) for child, own in stats if own)
 
 
 def is_busy(cpu_seconds: float, microseconds: int) -> bool:

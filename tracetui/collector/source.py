@@ -14,7 +14,7 @@ from pathlib import Path
 
 from tracetui import events as ev
 from tracetui_probes.frames import is_user_file
-from tracetui_probes.masking import mask_credentials
+from tracetui_probes.masking import mask_source
 
 CONTEXT_LINES = 3
 MOST_FILE_BYTES = 2 << 20
@@ -35,11 +35,7 @@ class _File:
             ]
 
     def text(self, line: int) -> str:
-        return (
-            mask_credentials(self.lines[line - 1][:MOST_LINE_CHARACTERS].rstrip())
-            if 0 < line <= len(self.lines)
-            else ""
-        )
+        return mask_source(self.lines[line - 1][:MOST_LINE_CHARACTERS].rstrip()) if 0 < line <= len(self.lines) else ""
 
     def frame(self, file: str, line: int, function: str) -> ev.Frame:
         around = [node for node in self._nodes if node.lineno <= line <= (node.end_lineno or 0)]  # outermost first

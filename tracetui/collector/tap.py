@@ -49,7 +49,8 @@ class Tap:
         self.connection = connection
         self.hello = hello
         self.catalogue = Catalogue(process, emit, sources)
-        self.parser = SpoolParser(self.catalogue, emit, MessageFilter(hello.level, hello.hidden_modules), hello.gpus)
+        self._messages = MessageFilter(hello.level, hello.hidden_modules)
+        self.parser = SpoolParser(self.catalogue, emit, self._messages, hello.gpus)
         self.behind = False
         self._emit = emit
         self._spool = Spool(spool)
@@ -75,10 +76,11 @@ class Tap:
         self._stderr = Relay(descriptor)
         self._release()
 
-    def close(self, now: int) -> None:
+    def close(self, now: int, crashed: bool) -> None:
         while self.read(now) or self.read(now):  # an unfinished line takes two tries
             pass
         self.parser.flight.cut(now)
+        self._held += self._messages.withheld * crashed
         self._release()
         self._stderr.close(patience=0.2)
         os.close(self._spool.descriptor)

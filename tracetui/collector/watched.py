@@ -6,6 +6,8 @@ import os
 import signal
 from collections import deque
 
+from msgspec.structs import replace
+
 from tracetui import events as ev
 from tracetui.collector import procfs
 
@@ -23,7 +25,7 @@ class Watched:
         self.vitals = ev.Vitals(t=0, process=self.id)
         self.code: int | None = None
         self._memory = 0
-        self._cpu: deque[tuple[int, float]] = deque(maxlen=_SAMPLES)
+        self._cpu: deque[tuple[int, float, float]] = deque(maxlen=_SAMPLES)
         self._counters = procfs.memory_counters(pid)
         self._kills = deque([procfs.out_of_memory_kills(self._counters)], maxlen=_RECENT_KILL_SAMPLES)
 
@@ -39,14 +41,17 @@ class Watched:
     def sample(self, stat: procfs.Stat, now: int) -> ev.Vitals | None:
         """Its vitals, if they have changed."""
         self._memory = stat.memory
-        self._cpu.append((now, stat.cpu_seconds))
+        children = stat.reaped_cpu_seconds + procfs.children_cpu_seconds(self.pid)
+        self._cpu.append((now, stat.cpu_seconds, children))
         self._kills.append(procfs.out_of_memory_kills(self._counters))
-        then, used = self._cpu[0]
+        then, used, children_used = self._cpu[0]
         busy = now == then or procfs.is_busy(stat.cpu_seconds - used, now - then)
-        if (stat.stopped, busy) == (self.vitals.stopped, self.vitals.busy):
+        children_busy = not busy and procfs.is_busy(children - children_used, now - then)
+        vitals = ev.Vitals(t=now, process=self.id, stopped=stat.stopped, busy=busy, children_busy=children_busy)
+        if vitals == replace(self.vitals, t=now):
             return None
-        self.vitals = ev.Vitals(t=now, process=self.id, stopped=stat.stopped, busy=busy)
-        return self.vitals
+        self.vitals = vitals
+        return vitals
 
     def exited(self, now: int) -> ev.Exited:
         if self.pidfd is not None:

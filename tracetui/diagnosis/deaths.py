@@ -15,7 +15,8 @@ from tracetui.model import Meeting
 from tracetui.roster import Lane, Member
 
 _LOST_A_PEER = re.compile(r"^(Unavailable|DeadlineExceeded|Cancelled|Aborted)Error|Collective ops is aborted by")
-_CRASHES = (signal.SIGSEGV, signal.SIGABRT, signal.SIGILL, signal.SIGFPE, 7)  # SIGBUS
+_SURVIVED = 3 * SECOND
+CRASHES = (signal.SIGSEGV, signal.SIGABRT, signal.SIGILL, signal.SIGFPE, 7)  # SIGBUS
 
 
 def _fatal_error(member: Member) -> ev.Raised | None:
@@ -23,7 +24,8 @@ def _fatal_error(member: Member) -> ev.Raised | None:
     error, exit_ = member.error("uncaught"), member.exit
     if not error and exit_ and exit_.code and exit_.code > 0:
         error = member.error("escaped")
-        return error if error and exit_.t - error.t < 30 * SECOND else None
+        # Its message is recorded only if no work came after it.
+        return error if error and error.message and exit_.t - error.t < 30 * SECOND else None
     return error
 
 
@@ -40,11 +42,13 @@ def _left_at(member: Member) -> int | None:
     )
 
 
-def _replaced(scene: Scene, member: Member) -> bool:
+def _survived(scene: Scene, member: Member) -> bool:
+    """Training has gone on, without it or with its successor."""
     successor = scene.layout.workers.get(member.worker, member)
     since = successor.task or successor.strategy
-    stepped = max((history.last_step for history in scene.model.histories.values()), default=0)
-    left = _left_at(member) or scene.now
+    stepped, left = scene.model.step_progress, _left_at(member) or scene.now
+    if stepped > left + _SURVIVED:
+        return True
     return (
         successor is not member and since is not None and left < since.t < max(stepped, scene.model.collective_progress)
     )
@@ -92,7 +96,8 @@ def worker_gone(scene: Scene) -> Finding | None:
         and (member.task or member.strategy or (job_failed and member.error("uncaught")))
         and (left := _left_at(member))
         and not scene.told_to_end(left)
-        and not _replaced(scene, member)
+        and not _survived(scene, member)
+        and not (member.exit and scene.told_to_end(member.exit.t) and not _fatal_error(member))
     ]
     gone.sort(key=lambda pair: (_is_victim(pair[1]), pair[0]))
     victims = [left for left, member in gone if _is_victim(member)]
@@ -145,7 +150,7 @@ def _ended(scene: Scene, member: Member, left: int) -> Finding:
     if exit_ and exit_.out_of_memory:
         kind, summary = "out-of-memory", summary.replace(how, f"{how}, by the out-of-memory killer,", 1)
         advice = "Give it more memory, or cut its batch size, shuffle buffer, cache or prefetching."
-    elif code is not None and -code in _CRASHES:
+    elif code is not None and -code in CRASHES:
         kind, advice = (
             "worker-crashed",
             "Native code crashed. Read its last output, or run it with `python -X faulthandler`.",

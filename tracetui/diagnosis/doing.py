@@ -168,7 +168,9 @@ def observations(scene: Scene, member: Member) -> list[str]:
     lines += [sample.problem for sample in samples[-1:] if sample.problem]
     for fate, what in (("thread", "One of its threads died"), ("escaped", "Earlier, a TensorFlow call failed")):
         if error := member.error(fate):
-            lines.append(f"{what} with {error.exception}{wording.at(error.frames)}: {error.message[:200]}")
+            lines.append(
+                f"{what} with {error.exception}{wording.at(error.frames)}: {error.message[:200]}".removesuffix(": ")
+            )
     return lines
 
 

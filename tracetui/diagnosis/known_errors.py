@@ -21,8 +21,8 @@ _KNOWN = (
         "jit-across-devices",
         r"Trying to access resource .* located in device .* from device",
         "a function with jit_compile=True touches another device's variable",
-        "XLA compiles for one device. Put jit_compile=True on the function that you pass to strategy.run, "
-        "or on a part of it, and not around strategy.run.",
+        "XLA compiles for one device. Take jit_compile=True off strategy.run and the function that you pass to it, "
+        "and put it on a function that this one calls.",
     ),
     Known(
         "collective-under-xla",

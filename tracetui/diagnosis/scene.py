@@ -72,8 +72,12 @@ class Scene:
     @cached_property
     def _activities(self) -> dict[int, list[Span]]:
         by_process = defaultdict(list)
-        for span in sorted(self.model.activities(), key=lambda span: span.begin):
-            if span.track in self.roster.tracks:
+        spans = sorted(self.model.activities(), key=lambda span: span.begin)
+        # A coordinator's thread for a dead worker waits an hour for its return, and holds nothing up.
+        served = {span.instance: self.site(span).name for span in spans if self.site(span).kind == "closure"}
+        idle = {thread for thread, name in served.items() if (worker := self.layout.workers.get(name)) and worker.exit}
+        for span in spans:
+            if span.track in self.roster.tracks and span.instance not in idle:
                 by_process[self.roster.tracks[span.track].process].append(span)
         return by_process
 
@@ -89,7 +93,9 @@ class Scene:
         return [member for member in self.roster.members.values() if not member.helper and not member.exit]
 
     def anyone_blocked(self) -> bool:
-        return bool(self.pending) or any(self.activities(m) or m.stopped or m.error("uncaught") for m in self.living)
+        """After a failure. A process outside any cluster needs nobody, so its work is its own."""
+        waits = (m.error("uncaught") or (m.task and (self.activities(m) or m.stopped)) for m in self.living)
+        return any(waits) or any(self.now - meeting.began > SECOND for meeting in self.pending[:1])
 
     def told_to_end(self, t: int) -> bool:
         ending = self.roster.ending
@@ -181,6 +187,7 @@ class Scene:
 WAITS_IN = {
     "startup": "waits for the cluster to start",
     "coordinator": "waits for its workers",
+    "closure": "waits for a worker's step",
     "session": "waits in Session.run",
     "input": "waits for input",
 }

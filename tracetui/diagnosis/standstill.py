@@ -9,25 +9,36 @@ from tracetui.diagnosis.doing import doing, observations
 from tracetui.diagnosis.scene import MOST_PARTIES, WHILE_PREPARING, Scene
 from tracetui.roster import Member
 
+_TIME_TO_EXIT = 60 * ev.SECOND
+
+
+def _has_stepped(scene: Scene, member: Member) -> bool:
+    return any(scene.model.histories[track.id].steps for track in member.tracks)
+
 
 def trainers(scene: Scene) -> list[Member]:
-    """Servers only serve, and say nothing of their own."""
-    return [
-        member
-        for member in scene.living
-        if (member.strategy or scene.inside(member, "session")) and not member.out_of_contact
+    """Servers only serve, and an evaluator may idle for as long as it likes."""
+    members = [m for m in scene.living if (m.strategy or scene.inside(m, "session")) and not m.out_of_contact]
+    stepping = [
+        member for member in members if _has_stepped(scene, member) and not member.worker.startswith("evaluator")
     ]
+    return stepping or members
 
 
 def quiet_for(scene: Scene, members: list[Member]) -> int:
-    begins = [span.begin for member in members for span in scene.activities(member)]
-    return scene.now - max([scene.model.progress, *begins, *(member.gap_at for member in members)])
+    spans, model = [span for member in members for span in scene.activities(member)], scene.model
+    # What other threads do is no progress of an open step's.
+    steps = [span for span in spans if span.turn & ev.STEP]
+    progress = max(model.step_progress, model.collective_progress) if steps else model.progress
+    return scene.now - max([progress, *(span.begin for span in steps or spans), *(m.gap_at for m in members)])
 
 
 def _patience(scene: Scene, member: Member) -> float:
     activities = scene.activities(member)
-    if "exiting" in member.milestones or scene.inside(member, "startup"):
+    if scene.inside(member, "startup"):
         return float("inf")
+    if exiting := member.milestones.get("exiting"):
+        return float("inf") if member.busy or scene.now - exiting.t < _TIME_TO_EXIT else 0
     tracks = [track.id for track in member.tracks] or [0]
     sites = [span.site for span in activities] or [-scene.model.progress_site]
     usual = max(scene.threshold(site, track) for site in sites for track in tracks)
@@ -36,17 +47,20 @@ def _patience(scene: Scene, member: Member) -> float:
         unknown = member.busy and scene.model.calls[activities[0].site] < 2
         return max(usual, scene.preparing(member), WHILE_PREPARING * unknown)
     # Outside TensorFlow, computing is progress, and so is idling in a notebook or before training.
-    has_stepped = any(scene.model.histories[track].steps for track in tracks)
     interactive = any(job.interactive for job in scene.roster.jobs) and not any(scene.model.activities())
-    return usual if member.stopped or (has_stepped and not member.busy and not interactive) else float("inf")
+    return (
+        usual
+        if member.stopped or (_has_stepped(scene, member) and not member.busy and not interactive)
+        else float("inf")
+    )
 
 
 def no_progress(scene: Scene) -> ev.Finding | None:
-    if scene.pending or scene.now - scene.model.progress < min(ev.SECOND, scene.stall_after or ev.SECOND):
+    if scene.pending or scene.now - scene.model.step_progress < min(ev.SECOND, scene.stall_after or ev.SECOND):
         return None
     members = trainers(scene)
     quiet = quiet_for(scene, members)
-    working = any(member.helper and member.busy and not member.exit for member in scene.roster.members.values())
+    working = any(member.vitals and member.vitals.children_busy for member in members)
     if not members or any(quiet < _patience(scene, member) for member in members):
         return None
     if working and quiet < WHILE_PREPARING and not any(map(scene.activities, members)):

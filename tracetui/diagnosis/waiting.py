@@ -39,8 +39,9 @@ def stuck_collective(scene: Scene) -> Finding | None:
     meeting, missing = absences[0]
     others = [elsewhere[lane] for lane in missing]
     if scene.now - max(span.begin for span in others) > SETTLED:
-        if proven := _skipped(scene, meeting, missing, "deadlock", others):
-            return proven
+        for waited_in, lanes in absences:
+            if proven := _skipped(scene, waited_in, lanes, "deadlock", [elsewhere[lane] for lane in lanes]):
+                return proven
         # In one function, collectives run side by side, and the other may yet be reached.
         if not any(scene.site(span).traced for span in (*others, *meeting.spans)):
             return _different(scene, meeting, others, "deadlock")

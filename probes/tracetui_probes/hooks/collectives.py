@@ -101,7 +101,7 @@ def _launch(launcher: Any, kind: str, where: Origin, tensor: Any, options: Any, 
     implementation = (options and options.implementation.value) or "AUTO"
     if implementation == "AUTO":
         implementation = launcher._options.implementation.value
-    state.launching = emit.site(
+    site = emit.site(
         kind,
         _written(where),
         dtype=_dtype(tensor),
@@ -111,6 +111,7 @@ def _launch(launcher: Any, kind: str, where: Origin, tensor: Any, options: Any, 
         traced=not functions.eager(),
         **details,
     )
+    state.launching = _SiteLauncher(launcher, site)
     return lambda result, error: setattr(state, "launching", None)
 
 
@@ -125,7 +126,6 @@ class _SiteLauncher:
 
     def __init__(self, launcher: Any, site: int) -> None:
         self._launcher = launcher
-        self._site = site
         self._traced = not functions.eager()
         self._group_key = launcher._group_key
         self._device = launcher._device
@@ -151,7 +151,7 @@ class _SiteLauncher:
 
 
 def _next_instance_key(launcher: Any) -> Any:
-    return _SiteLauncher.draw(_SiteLauncher(launcher, state.launching) if state.launching else launcher)
+    return _SiteLauncher.draw(state.launching or launcher)
 
 
 def _constant(value: Any) -> Any:

@@ -101,16 +101,13 @@ def _after_input(result: object, error: BaseException | None) -> None:
 def _close_iterator(iterator: Any) -> None:
     """Freeing an iterator can sleep for up to a minute, which must not pass for a hang.
 
-    Python would drop its attributes next anyway. Dropping them here lets that be timed.
+    Python drops its attributes next, in order, so one added now marks the end. That runs no Python code,
+    in which the exception of a signal that came during the sleep would be raised, and lost.
     """
     with suppress(Exception):
         if link.tracing and not state.depth and eager():
-            keys = state.keys  # the garbage collector may have interrupted a call's preparation
-            state.keys = b""
-            emit.enter(emit.site("input", origin(), name="close"))
-            vars(iterator).clear()
-            emit.leave()
-            state.keys = keys
+            leave = emit.enter_until_called(emit.site("input", origin(), name="close"))
+            vars(iterator)["_tracetui_closed"] = type("Closed", (), {"__del__": staticmethod(leave)})()
 
 
 def _after_conversion(result: Any, error: BaseException | None) -> None:
