@@ -171,7 +171,12 @@ def test_ctrl_c_never_ends_a_debugger(jobs):
     run = jobs.trace(source, "--stall-after", 1, stdin=subprocess.PIPE)
     run.verdict(lambda finding: "debugger" in finding.advice)
     for presses in (1, 2, 3):
+        pressed = ev.now()
         os.killpg(run.process.pid, signal.SIGINT)
-        run.wait_on(lambda r: len(r.index[Kind.STACKS]) and run.stdout.count("KeyboardInterrupt") == presses)  # noqa: B023
+        run.wait_on(
+            lambda r: (
+                r.roster.ending and r.roster.ending.t > pressed and run.stdout.count("KeyboardInterrupt") == presses
+            )
+        )
     run.process.communicate(b"c\n")
     assert (run.finish(), "went on" in run.stdout, "ending the job" in run.stderr) == (0, True, False)

@@ -56,7 +56,7 @@ TRAINING = """
 
 def messages(stderr):
     """TensorFlow's lines come by another way than Python's, so their order may differ."""
-    lines = (line for line in stderr.splitlines() if not line.startswith("tracetui: "))
+    lines = (line.rstrip() for line in stderr.splitlines() if not line.startswith("tracetui: "))
     return sorted(re.sub(r"^([IWEF])\d{4} [\d:.]+ +\d+|0x\w+|\S*(traced|plain)/\S*", r"\1", line) for line in lines)
 
 
