@@ -96,7 +96,7 @@ def test_with_a_key_hosts_find_each_other_name_the_culprit_and_all_end(jobs, hos
     )
     runs = [hosts.worker(1, **KEY, LD_PRELOAD=jobs.folder / "late.so"), hosts.worker(0, "--kill-after", 2, **KEY)]
     assert [run.finish() for run in runs] == [124, 124]
-    assert all(run.wait(lambda: not run.processes()) for run in runs)  # noqa: B023
+    assert all(run.wait(lambda: not run.processes()) for run in runs)
     at_hub = report(jobs.folder / "host-0-hub.ttrace")
     for facts in (at_hub, runs[0].report(), runs[1].report(), report(*jobs.folder.glob("*.ttrace"))):
         assert_worker_1_is_stuck(facts, jobs)

@@ -68,7 +68,7 @@ def test_the_recording_opens_every_time_with_at_most_the_last_second_missing(job
     script = write_script(jobs.folder, KILLER)
     killer = jobs.start([sys.executable, script, TRIALS], env={"TF_CPP_MIN_LOG_LEVEL": 3, "TMPDIR": jobs.folder})
     for trials in range(TRIALS):
-        killer.wait(lambda: killer.stdout.count("\n") > trials)  # noqa: B023
+        killer.wait(lambda: killer.stdout.count("\n") > trials)
     for name, victims, due in map(json.loads, killer.stdout.splitlines()):
         recording = Recording(jobs.folder / name)
         recording.verify()

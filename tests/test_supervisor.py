@@ -69,7 +69,7 @@ def test_a_terminal_and_pdb_work(jobs):
         return text in screen
 
     for prompt, typed in ((b"(Pdb)", b"p answer\n"), (b"42", b"c\n"), (b"went on", b"")):
-        run.wait(lambda: shows(prompt))  # noqa: B023
+        run.wait(lambda: shows(prompt))
         os.write(ours, typed)
     assert run.finish() == 0
     assert b"terminal True True" in screen
