@@ -3,7 +3,7 @@
 import subprocess
 import sys
 
-from benchmarks import collecting, hub, long_run, overhead
+from benchmarks import collecting, hub, long_run, overhead, verdicts
 
 PARTS = {
     "overhead": lambda: overhead.main(sys.argv[2:]),
@@ -11,6 +11,7 @@ PARTS = {
     "start-up": long_run.start_up,
     "collector": collecting.main,
     "hub": hub.main,
+    "verdicts": verdicts.main,
     "viewer": lambda: subprocess.run([sys.executable, "-m", "benchmarks.viewer", *sys.argv[2:]], check=True),
 }
 

@@ -180,3 +180,29 @@ def test_ctrl_c_never_ends_a_debugger(jobs):
         )
     run.process.communicate(b"c\n")
     assert (run.finish(), "went on" in run.stdout, "ending the job" in run.stderr) == (0, True, False)
+
+
+def test_a_worker_that_vanishes_is_named_and_a_restarted_cluster_clears_it(jobs):
+    write_script(jobs.folder, HANG.replace("threading.Event().wait()", "os.path.exists('restart') or os._exit(3)"))
+    addresses = [f"127.0.0.1:{port}" for port in free_ports(2)]
+    launcher = f"""
+        import os, subprocess, sys
+        from setups import wait_for
+
+        def start():
+            configs = {[tf_config(addresses, 0), tf_config(addresses, 1)]!r}
+            return [subprocess.Popen([sys.executable, "train.py"], env=dict(os.environ, TF_CONFIG=c)) for c in configs]
+
+        first = start()
+        wait_for("restart")
+        for worker in first:
+            worker.kill(), worker.wait()
+        sys.exit(any([worker.wait() for worker in start()]))
+    """
+    run = jobs.run([sys.executable, write_script(jobs.folder, launcher, "launch.py")])
+    assert run.verdict().summary.startswith("worker:1 exited with code 3 after 5 steps")
+    run.tell("restart")
+    assert run.finish() == 0
+    facts = run.report()
+    assert [(finding["kind"], bool(finding["cleared"])) for finding in facts["findings"]] == [("worker-exited", True)]
+    assert [(worker["name"], worker["exit_code"]) for worker in facts["workers"]] == [("worker:0", 0), ("worker:1", 0)]

@@ -70,6 +70,9 @@ class Judge:
             self._uplink.cluster = sorted(layout.cluster.values())[:16]
         if self._key and not self._uplink and layout.cluster.keys() - layout.workers.keys():
             first, address, listen = addresses.hub_of(layout.cluster)
+            if not addresses.is_address(address):
+                self._alerts.say(f"cannot place a hub, because {first} is not at HOST:PORT; use --hub")
+                return
             if first in layout.workers:
                 from tracetui.network.hub import start_for_job
 
