@@ -7,6 +7,8 @@ import sys
 import tempfile
 from pathlib import Path
 
+NUMPY = "numpy<2.5"
+"""TensorFlow up to 2.22 fails to import with the newest NumPy."""
 MATRIX = {
     "2.14": ("3.9", "tensorflow==2.14.*", "numpy<2"),
     "2.14-py3.10": ("3.10", "tensorflow==2.14.*", "numpy<2"),
@@ -36,7 +38,7 @@ def passes(name):
     print(f"--- {packages[0]} on Python {version}", flush=True)
     with tempfile.TemporaryDirectory() as folder:
         python = make_environment(f"{folder}/env", version)
-        subprocess.run(["uv", "pip", "install", "-q", "--python", python, *packages], check=True)
+        subprocess.run(["uv", "pip", "install", "-q", "--python", python, *packages, NUMPY], check=True)
         tests = [sys.executable, "-m", "pytest", "-q", "--tb=short", Path(__file__).with_name("test_versions.py")]
         return subprocess.run(tests, env=os.environ | {"JOB_PYTHON": python}).returncode == 0
 
