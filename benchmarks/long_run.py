@@ -68,21 +68,21 @@ def _event_delay(traced):
 def main(steps=10 * USUAL):
     with tempfile.TemporaryDirectory() as folder:
         plain = Workload("tiny", UNTRACED, folder)
-        plain.run(USUAL)
-        untraced = _megabytes(plain.job)
+        untraced = {}  # TensorFlow itself grows with every step
+        for done in (USUAL, 2 * USUAL):
+            plain.run(USUAL)
+            untraced[done] = _megabytes(plain.job)
         plain.end()
         traced = Workload("tiny", TRACED, folder, flags=["--stall-after", "3600"])
         collector = collector_of(traced.path)
         for done in range(USUAL, steps + 1, USUAL):
             traced.run(USUAL)
-            if done in (USUAL, 2 * USUAL, steps):
+            if done in untraced:
+                extra = f"{_megabytes(traced.job) - untraced[done]:+.0f} MB"
+                show(f"after {done:,} steps: job memory over untraced", extra, "20 MB")
+            if done in (USUAL, steps):
                 show(
-                    f"after {done:,} steps: job memory over untraced",
-                    f"{_megabytes(traced.job) - untraced:+.0f} MB",
-                    "20 MB",
-                )
-                show(
-                    "  collector memory; spool",
+                    f"after {done:,} steps: collector memory; spool",
                     f"{_megabytes(collector):.0f} MB; {_spool_megabytes(traced.job):.2f} MB",
                     "flat",
                 )
