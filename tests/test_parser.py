@@ -214,6 +214,8 @@ def test_ordinary_text_and_shapes_are_kept_but_values_are_not():
         'os.environ.setdefault("HF_TOKEN", "S3")',
         "password: str = 'S3'",
         'DB_PASS = "S3"',
+        "connect()  # password: S3",
+        "    upload --api-key S3",
         'url = "https://store/blob?sig=S3"',
     ],
 )

@@ -25,16 +25,20 @@ _TENSOR = re.compile(r"tf\.Tensor\(.*?(?=shape=|\Z)|(?:numpy=|\barray\().*?(?=dt
 _DATA = re.compile(r"\[[\s\d,.e+\-\[\]naif]*\]")
 
 
+def _mask_unassigned(text: str) -> str:
+    return _OPTION.sub(rf"\1{MASK}", _KNOWN_TOKENS.sub(MASK, _URL_USER.sub(MASK, text)))
+
+
 def mask_credentials(text: str) -> str:
-    text = _KNOWN_TOKENS.sub(MASK, _URL_USER.sub(MASK, text))
-    return _ASSIGNMENT.sub(rf"\1{MASK}", _OPTION.sub(rf"\1{MASK}", text))
+    return _ASSIGNMENT.sub(rf"\1{MASK}", _mask_unassigned(text))
 
 
 def mask_source(line: str) -> str:
     """On a line that speaks of a secret, any string may be it, unless it is a variable's name."""
     if re.search(rf"(?i){_WORD}|login\(", line):
-        return _STRING.sub(lambda m: m[0] if re.fullmatch(rf"(?i)\w*{_NAME}|", m[2]) else m[1] + MASK + m[1], line)
-    return mask_credentials(line)
+        line = _STRING.sub(lambda m: m[0] if re.fullmatch(rf"(?i)\w*{_NAME}|", m[2]) else m[1] + MASK + m[1], line)
+    code, mark, comment = line.partition("#")  # in code, what follows `token =` is an expression
+    return _mask_unassigned(code) + mark + mask_credentials(comment)
 
 
 def mask_command(arguments: Iterable[str]) -> list[str]:
