@@ -238,6 +238,9 @@ class Clock(Event, kw_only=True):
     """Added to that host's times."""
     uncertainty: Count
 
+    def is_news(self, known: Clock | None) -> bool:
+        return known is None or abs(self.offset - known.offset) > self.uncertainty + known.uncertainty
+
 
 class Contact(Event, kw_only=True):
     """The hub lost or regained a host."""

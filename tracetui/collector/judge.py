@@ -40,7 +40,6 @@ class Judge:
         self._uplink: Uplink | None = None
         self._from_hub: dict[int, ev.Finding] = {}
         self._blocked_for: int | None = None
-        self._clock: ev.Clock | None = None
         if settings.hub:
             self._connect(settings.hub)
 
@@ -132,8 +131,7 @@ class Judge:
     def _take_over(self, uplink: Uplink, now: int) -> list[ev.Finding]:
         """The hub's findings that are new to us, on our clock."""
         clock = uplink.clock(now)
-        if self._clock is None or abs(clock.offset - self._clock.offset) > self._clock.uncertainty + clock.uncertainty:
-            self._clock = clock
+        if clock.is_news(self._engine.roster.clocks.get(clock.host)):
             self._engine.add(clock)
         latest = {finding.id: finding for finding in uplink.findings}
         # A restarted hub knows nothing of its predecessor's findings.

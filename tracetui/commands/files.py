@@ -19,7 +19,7 @@ from tracetui.recording.opening import open_recordings
 from tracetui.recording.reader import Recording
 
 
-def _open(files: list[Path]) -> Recording:
+def open_files(files: list[Path]) -> Recording:
     with progress_bar("Merging") as advance:
         return open_recordings(files, advance)
 
@@ -29,7 +29,7 @@ def _is_being_written(files: list[Path]) -> bool:
 
 
 def report(files: list[Path], as_json: bool) -> int:
-    recording = _open(files)
+    recording = open_files(files)
     recording.verify()
     running = not recording.roster.finished and _is_being_written(files)
     if as_json:
@@ -66,7 +66,7 @@ def _new_file(path: Path) -> Iterator[BinaryIO]:
 def export(files: list[Path], target: Path) -> None:
     from tracetui.views.export import export as write_trace
 
-    recording = _open(files)
+    recording = open_files(files)
     with _new_file(target) as file, progress_bar("Exporting") as advance:
         write_trace(recording, file, advance)
     for what in sorted(set(recording.damage.values())):
@@ -75,7 +75,7 @@ def export(files: list[Path], target: Path) -> None:
 
 
 def share(files: list[Path], target: Path) -> None:
-    recording = _open(files)
+    recording = open_files(files)
     kept = [block for kind, stored in recording.index.items() if kind != Kind.OUTPUT for block in stored]
     with _new_file(target) as file:
         file.write(FILE_HEADER)

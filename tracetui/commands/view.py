@@ -9,13 +9,13 @@ from pathlib import Path
 
 from tracetui import events as ev
 from tracetui import ui, wording
+from tracetui.commands.files import open_files
 from tracetui.commands.terminal import has_terminal, progress_bar
 from tracetui.control import LocalControl, find_job
 from tracetui.errors import UserError
 from tracetui.job import paths
 from tracetui.job.settings import Settings
 from tracetui.network import addresses
-from tracetui.recording.opening import open_recordings
 from tracetui.recording.reader import Recording
 from tracetui.views.verdict import verdict_text
 
@@ -79,8 +79,7 @@ def _attach_to_hub(address: str) -> None:
 
 def replay(files: list[Path]) -> None:
     files = files or [paths.newest()]
-    with progress_bar("Merging") as advance:
-        recording = open_recordings(files, advance)
+    recording = open_files(files)
     _need_terminal()
     ui.watch(recording)
     _leave_behind(recording, f"Recording: {shlex.join(map(paths.shown, files))}")

@@ -35,7 +35,6 @@ _MESSAGES_A_TURN = 500
 class _Peer:
     identity: bytes
     heard: int
-    host: str
     acknowledged: int = 0
     revision: int = 0
     caught_up: bool = False
@@ -93,7 +92,7 @@ class Hub:
                 self._tell_all(now)
 
     def _take_report(self, identity: bytes, report: wire.Report, now: int) -> None:
-        peer = self._peers.setdefault(report.source, _Peer(identity, now, report.host))
+        peer = self._peers.setdefault(report.source, _Peer(identity, now))
         if report.cluster and not peer.checked and not self._belongs(report):
             self._gathering.set_contact(report.source, True, now)
             del self._peers[report.source], self._gathering.parts[report.source]
@@ -122,9 +121,9 @@ class Hub:
         return not known or not set(report.cluster).isdisjoint(known)
 
     def _note_clock(self, report: wire.Report, now: int) -> None:
-        known = self._engine.roster.clocks.get(report.host)
-        if known is None or abs(known.offset - report.offset) > known.uncertainty + report.uncertainty:
-            self._engine.add(ev.Clock(t=now, host=report.host, offset=report.offset, uncertainty=report.uncertainty))
+        clock = ev.Clock(t=now, host=report.host, offset=report.offset, uncertainty=report.uncertainty)
+        if clock.is_news(self._engine.roster.clocks.get(clock.host)):
+            self._engine.add(clock)
 
     def _tell(self, source: int, peer: _Peer, now: int, echo: int = 0) -> None:
         since = self._engine.ledger.blocked_since
