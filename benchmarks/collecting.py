@@ -6,11 +6,11 @@ import time
 from pathlib import Path
 
 from benchmarks.running import show
-from tracetui import events as ev
-from tracetui.collector.catalogue import Catalogue
-from tracetui.collector.parser import SpoolParser
-from tracetui.collector.source import Sources
-from tracetui.engine import Engine
+from tracetui.analysis.engine import Engine
+from tracetui.collector.source_code import Sources
+from tracetui.collector.spool.parser import SpoolParser
+from tracetui.collector.spool.site_ids import Catalogue
+from tracetui.events import types as ev
 from tracetui.job.paths import create_private
 from tracetui_probes.native_log import MODULES, MessageFilter
 

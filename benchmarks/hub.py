@@ -12,10 +12,10 @@ import psutil
 import zmq
 
 from benchmarks.running import TRACETUI, cpu_seconds, show
-from tracetui import events as ev
-from tracetui.collector.loop import FLUSH
+from tracetui.collector.main_loop import FLUSH
+from tracetui.events import types as ev
+from tracetui.hub import protocol
 from tracetui.job.launch import local_cluster
-from tracetui.network import wire
 from tracetui.recording import blocks
 from tracetui.recording.blocks import Kind
 from tracetui.recording.reader import Recording
@@ -28,7 +28,7 @@ GROUP = 1 << 32 | 1
 
 class Collector:
     def __init__(self, index, address, cluster):
-        self.endpoint = wire.Endpoint(address, KEY.encode())
+        self.endpoint = protocol.Endpoint(address, KEY.encode())
         self.index, self.steps, self.number, self.acknowledged, self.revision = index, 0, 0, 0, 0
         self.queued, self.findings, self.awaited = [], [], False
         own = {"t": ev.now(), "process": index + 1}
@@ -69,7 +69,7 @@ class Collector:
         self.queued = [entry for entry in self.queued if entry[0] > self.acknowledged]
         if not self.awaited:
             data, host = b"".join(stored for _, stored in self.queued), f"node-{self.index}"
-            report = wire.Report(
+            report = protocol.Report(
                 self.index + 1, host, ev.now(), 0, 500, self.acknowledged, data, True, revision=self.revision
             )
             self.awaited = self.endpoint.send(report)

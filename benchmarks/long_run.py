@@ -47,7 +47,7 @@ def time_commands(path, what):
 
 def _event_delay(traced):
     """From the end of a step until a viewer's recording holds it."""
-    from tracetui.control import LocalControl, find_job
+    from tracetui.job.control import LocalControl, find_job
 
     control, recording, delays = LocalControl(find_job(str(traced.path)).folder), Recording(traced.path), []
     for _ in range(30):

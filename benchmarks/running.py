@@ -12,7 +12,7 @@ from pathlib import Path
 
 import psutil
 
-from tracetui.control import running_jobs
+from tracetui.job.control import running_jobs
 from tracetui.job.launch import local_cluster
 
 TRACETUI = [sys.executable, "-m", "tracetui"]

@@ -7,9 +7,9 @@ from pathlib import Path
 
 import numpy as np
 
-from tracetui import events as ev
-from tracetui.engine import Engine
-from tracetui.events import SECOND
+from tracetui.analysis.engine import Engine
+from tracetui.events import types as ev
+from tracetui.events.types import SECOND
 
 START = 1_800_000_000 * SECOND
 FLUSH = SECOND // 10

@@ -5,7 +5,7 @@ import tempfile
 from pathlib import Path
 
 from benchmarks.running import TRACETUI, show
-from tracetui import events as ev
+from tracetui.events import types as ev
 from tracetui.recording.reader import Recording
 
 TARGETS = {"skipped-update": "2 s", "killed-worker": "at once", "crossed": "", "stuck-input": "6 s"}

@@ -26,8 +26,8 @@ import numpy as np
 import psutil
 
 from benchmarks.synthetic import SyntheticJob
-from tracetui import events as ev
 from tracetui import ui
+from tracetui.events import types as ev
 from tracetui.recording.reader import Recording
 
 COLUMNS, ROWS = 160, 48

@@ -12,7 +12,7 @@ from pathlib import Path
 
 import msgspec
 
-from tracetui import demos
+from tracetui.cli import demos
 from tracetui.job import paths
 from tracetui.job.settings import Settings
 from tracetui.job.supervisor import start_detached
@@ -22,7 +22,7 @@ from tracetui.recording.reader import Recording
 HERE = Path(__file__).resolve().parent
 SAMPLES = ("stuck-input", "stuck-replica", "chief-only-metric", "healthy")
 NEUTRAL = {
-    str(HERE.parent / "tracetui/demos/jobs"): "/job",
+    str(HERE.parent / "tracetui/cli/demos/jobs"): "/job",
     sysconfig.get_path("purelib"): "/usr/lib/python3/site-packages",
     sysconfig.get_path("stdlib"): "/usr/lib/python3.11",
     str(HERE.parent / "probes"): "/usr/lib/python3/site-packages",

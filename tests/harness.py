@@ -12,9 +12,9 @@ from pathlib import Path
 
 import psutil
 
-from tracetui import events as ev
-from tracetui.control import LocalControl, running_jobs
 from tracetui.errors import UserError
+from tracetui.events import types as ev
+from tracetui.job.control import LocalControl, running_jobs
 from tracetui.recording.reader import Recording
 
 ROOT = Path(__file__).parent.parent

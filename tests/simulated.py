@@ -1,8 +1,8 @@
 """Jobs made of events, for testing the model, the rules and the hub without TensorFlow."""
 
-from tracetui import events as ev
-from tracetui.engine import Engine
-from tracetui.events import SECOND
+from tracetui.analysis.engine import Engine
+from tracetui.events import types as ev
+from tracetui.events.types import SECOND
 from tracetui.job.paths import create_private
 
 T0 = 1_800_000_000 * SECOND

@@ -7,7 +7,7 @@ import sys
 import pytest
 from harness import ROOT, counts, free_ports, lines_of, write_script
 
-from tracetui import events as ev
+from tracetui.events import types as ev
 
 pytestmark = pytest.mark.tensorflow
 FOLDER = ROOT / "tests/cases"

@@ -5,8 +5,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from simulated import CALL, GROUP, REDUCE, Simulated, blamed
 
-from tracetui import events as ev
-from tracetui.events import SECOND
+from tracetui.events import types as ev
+from tracetui.events.types import SECOND
 
 
 @pytest.fixture

@@ -10,9 +10,9 @@ from types import SimpleNamespace
 import pytest
 
 from benchmarks.synthetic import FIRST_COLLECTIVE, GROUP, SyntheticJob
-from tracetui import events as ev
+from tracetui.events import types as ev
 from tracetui.recording.reader import Recording
-from tracetui.views import export
+from tracetui.views import perfetto
 
 SAMPLES = sorted((Path(__file__).parents[1] / "recordings").glob("sample-*.ttrace"))
 REQUIRED = {"M": {"args"}, "X": {"ts", "dur", "tid"}, "i": {"ts", "s"}}
@@ -22,7 +22,7 @@ REQUIRED |= {phase: {"ts", "tid", "id", "cat"} for phase in "stf"}
 def exported(path):
     """Slices by thread name, and flows, once every rule has been checked."""
     out, progress = io.BytesIO(), []
-    export.export(Recording(path), out, progress.append)
+    perfetto.export(Recording(path), out, progress.append)
     assert progress == sorted(progress) and progress[-1] == 1
     events = json.loads(out.getvalue())["traceEvents"]
     names = {(e["pid"], e["tid"]): e["args"]["name"] for e in events if e["name"] == "thread_name"}
@@ -49,7 +49,7 @@ def exported(path):
 
 
 def test_a_track_for_each_replica_and_a_flow_to_whoever_came_last(tmp_path, monkeypatch):
-    monkeypatch.setattr(export, "_BATCH_ROWS", 50)
+    monkeypatch.setattr(perfetto, "_BATCH_ROWS", 50)
     job = SyntheticJob(tmp_path / "job.ttrace", task='"odd\\')
     job.train(30, slow=2)
     job.finish()
@@ -83,8 +83,8 @@ def test_overlapping_collectives_get_tracks_of_their_own(tmp_path):
 
 
 def test_memory_does_not_grow_with_the_recording(tmp_path, monkeypatch):
-    monkeypatch.setattr(export, "_BATCH_ROWS", 200)
-    monkeypatch.setattr(export, "_MOST_SLICES_KEPT", 16)
+    monkeypatch.setattr(perfetto, "_BATCH_ROWS", 200)
+    monkeypatch.setattr(perfetto, "_MOST_SLICES_KEPT", 16)
     peaks = []
     for steps in 50, 400:
         job = SyntheticJob(tmp_path / f"{steps}.ttrace", period=ev.SECOND // 20)
@@ -93,7 +93,7 @@ def test_memory_does_not_grow_with_the_recording(tmp_path, monkeypatch):
         recording = Recording(job.path)
         recording.totals(recording.end)  # fills the reader's own cache, which has a limit of its own
         tracemalloc.start()
-        export.export(recording, SimpleNamespace(write=len), lambda share: None)
+        perfetto.export(recording, SimpleNamespace(write=len), lambda share: None)
         peaks.append(tracemalloc.get_traced_memory()[1])
         tracemalloc.stop()
     assert peaks[1] < 1.5 * peaks[0]

@@ -6,7 +6,7 @@ import pytest
 from harness import ROOT
 from simulated import Simulated, blamed
 
-from tracetui import events as ev
+from tracetui.events import types as ev
 from tracetui.recording.blocks import Kind
 
 # The job logs the lines with which TensorFlow announces its GPUs.

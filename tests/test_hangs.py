@@ -9,7 +9,7 @@ import sys
 import pytest
 from harness import HANG, free_ports, lines_of, tf_config, tracetui, write_script
 
-from tracetui import events as ev
+from tracetui.events import types as ev
 from tracetui.recording.blocks import Kind
 
 pytestmark = pytest.mark.tensorflow

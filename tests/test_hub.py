@@ -9,13 +9,14 @@ from hypothesis import given
 from hypothesis import strategies as st
 from simulated import Simulated, blamed
 
-from tracetui import events as ev
+from tracetui.analysis.opening import open_recordings
 from tracetui.errors import UserError
-from tracetui.events import SECOND
-from tracetui.network import addresses, wire
-from tracetui.network.mirror import HubControl
-from tracetui.network.uplink import Uplink
-from tracetui.recording.opening import open_recordings
+from tracetui.events import types as ev
+from tracetui.events.types import SECOND
+from tracetui.hub import protocol
+from tracetui.hub.client import Uplink
+from tracetui.hub.viewer_client import HubControl
+from tracetui.job import hub_address
 from tracetui.recording.reader import Recording
 
 KEY = b"a secret"
@@ -97,20 +98,20 @@ def test_a_key_file_as_people_save_it(tmp_path, monkeypatch, saved):
     monkeypatch.setenv("XDG_CONFIG_HOME", str(tmp_path))
     (tmp_path / "tracetui").mkdir()
     (tmp_path / "tracetui/key").write_bytes(saved)
-    assert addresses.find_key() == b"k3y"
+    assert hub_address.find_key() == b"k3y"
     assert (tmp_path / "tracetui/key").stat().st_mode & 0o777 == 0o600
 
 
 VALUES = st.recursive(st.none() | st.integers(-(2**63), 2**63) | st.text() | st.binary(), st.lists, max_leaves=4)
-FIELDS = st.dictionaries(st.sampled_from(wire.Report.__struct_fields__ + wire.State.__struct_fields__), VALUES)
+FIELDS = st.dictionaries(st.sampled_from(protocol.Report.__struct_fields__ + protocol.State.__struct_fields__), VALUES)
 
 
 @given(st.sampled_from(["Report", "State", "Watch", "Request", "Blocks"]), FIELDS, st.binary(max_size=4))
 def test_the_wire_decoder_gives_a_message_or_nothing(kind, fields, noise):
     sound = msgspec.msgpack.encode({"type": kind, **fields})
     for data in (sound, sound[:9] + noise + sound[9:], noise):
-        message = wire.decode(data)
-        assert message is None or wire.decode(wire.encode(message)) == message
+        message = protocol.decode(data)
+        assert message is None or protocol.decode(protocol.encode(message)) == message
 
 
 def merged_hang(folder, skew):

@@ -7,7 +7,7 @@ import pytest
 from harness import write_script
 
 from tracetui.recording.reader import Recording
-from tracetui.views.facts import report_facts
+from tracetui.views.json_report import report_facts
 
 pytestmark = pytest.mark.tensorflow
 TRIALS = 100
@@ -18,7 +18,7 @@ KILLER = """
     from pathlib import Path
     from setups import *
     import psutil, tensorflow, tracetui
-    from tracetui.control import running_jobs
+    from tracetui.job.control import running_jobs
 
     def train(name, done):
         tracetui.install(name)

@@ -8,10 +8,10 @@ from rich.cells import cell_len
 from rich.console import Console
 
 from benchmarks.synthetic import SyntheticJob, frame
-from tracetui import events as ev
+from tracetui.events import types as ev
 from tracetui.recording.blocks import HEADER_SIZE, Kind
 from tracetui.recording.reader import Recording
-from tracetui.views.page import MOST_ROWS, page
+from tracetui.views.text_report import MOST_ROWS, page
 
 
 @pytest.fixture

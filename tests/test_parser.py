@@ -8,13 +8,13 @@ from hypothesis import example, given
 from hypothesis import strategies as st
 from simulated import T0, Simulated
 
-from tracetui import events as ev
-from tracetui.collector.catalogue import Catalogue
-from tracetui.collector.log_lines import line_time
 from tracetui.collector.output import OutputFile
-from tracetui.collector.parser import SpoolParser
-from tracetui.collector.source import Sources
-from tracetui.collector.stacks import parse_dump
+from tracetui.collector.processes.stacks import parse_dump
+from tracetui.collector.source_code import Sources
+from tracetui.collector.spool.log_lines import line_time
+from tracetui.collector.spool.parser import SpoolParser
+from tracetui.collector.spool.site_ids import Catalogue
+from tracetui.events import types as ev
 from tracetui_probes.masking import mask_command, mask_credentials, mask_source, mask_values
 from tracetui_probes.native_log import MODULES, MessageFilter
 

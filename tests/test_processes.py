@@ -5,9 +5,9 @@ import subprocess
 import pytest
 from harness import wait_until
 
-from tracetui import events as ev
-from tracetui.collector import procfs
-from tracetui.collector.watched import Watched
+from tracetui.collector.processes import procfs
+from tracetui.collector.processes.monitor import Watched
+from tracetui.events import types as ev
 
 
 @pytest.mark.parametrize("kills, blamed", [(4, False), (5, True)])

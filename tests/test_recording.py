@@ -16,13 +16,13 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from simulated import Simulated
 
-from tracetui import events as ev
+from tracetui.analysis.opening import open_recordings
 from tracetui.errors import UserError
+from tracetui.events import types as ev
 from tracetui.recording import blocks
 from tracetui.recording.blocks import Kind
-from tracetui.recording.opening import open_recordings
 from tracetui.recording.reader import Recording
-from tracetui.views.facts import report_facts
+from tracetui.views.json_report import report_facts
 
 
 def train(job, flushes, steps=10):
@@ -189,7 +189,7 @@ def test_reading_uses_nothing_that_is_particular_to_linux(hang):
 import os, signal, socket, sys
 sys.modules.update(dict.fromkeys(["resource", "psutil", "zmq", "tracetui.collector", "tracetui_probes.spool"]))
 del os.O_PATH, os.pread, os.pwrite, signal.SIGRTMAX, signal.SIGUSR1, signal.SIGHUP, socket.SO_PEERCRED
-import tracetui.commands.view, tracetui.recording.merge, tracetui.cli
+import tracetui.cli.commands.view, tracetui.analysis.merge, tracetui.cli.app
 tracetui.cli.main()
 """
     done = subprocess.run([sys.executable, "-c", source, "report", hang], capture_output=True, text=True)

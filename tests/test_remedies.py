@@ -6,7 +6,7 @@ import textwrap
 import pytest
 from harness import write_script
 
-from tracetui import events as ev
+from tracetui.events import types as ev
 
 pytestmark = pytest.mark.tensorflow
 PRELUDE = """

@@ -1,7 +1,7 @@
 from rich.console import Console
 
 from benchmarks.synthetic import frame, library_frame
-from tracetui import events as ev
+from tracetui.events import types as ev
 from tracetui.views.stack_tree import stack_tree
 
 MAIN = frame(11, "<module>")

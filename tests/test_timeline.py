@@ -8,12 +8,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from benchmarks.synthetic import CALL, FIRST_COLLECTIVE, GROUP, INPUT, START, SyntheticJob
-from tracetui import events as ev
-from tracetui import timeline
+from tracetui.events import types as ev
+from tracetui.model import timeline
+from tracetui.model.timeline import State
 from tracetui.recording import blocks, writer
 from tracetui.recording.blocks import Kind
 from tracetui.recording.reader import Recording
-from tracetui.timeline import State
 
 LENGTH = 60
 NOW = START + LENGTH

@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 from harness import ROOT, counts, free_ports, tf_config, write_script
 
-from tracetui import events as ev
-from tracetui.timeline import State
+from tracetui.events import types as ev
+from tracetui.model.timeline import State
 
 pytestmark = pytest.mark.tensorflow
 ONE_AND_TWO_PROCESSES = pytest.mark.parametrize("flags", [(), ("--workers", 2)], ids=["one process", "two"])

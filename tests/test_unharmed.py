@@ -10,7 +10,7 @@ import sys
 import pytest
 from harness import UNTIL_TOLD, counts, write_script
 
-from tracetui import events as ev
+from tracetui.events import types as ev
 
 pytestmark = pytest.mark.tensorflow
 

@@ -11,8 +11,8 @@ from time import time_ns
 from typing import Any, Callable
 
 from tracetui_probes import errors
+from tracetui_probes.connection import link
 from tracetui_probes.context import Origin, state
-from tracetui_probes.link import link
 
 MOST_SITES = 20_000
 """Past this, new sites lose their names and shapes, so ever-changing ones cannot fill memory."""

@@ -6,8 +6,8 @@ import os
 import re
 from fnmatch import fnmatchcase
 
+from tracetui_probes.import_hook import LOG_VARIABLES, USER_LOG_SETTINGS
 from tracetui_probes.spool import MARK
-from tracetui_probes.waking import LOG_VARIABLES, USER_LOG_SETTINGS
 
 MODULES = {"collective_ops": 1, "collective_communicator": 1, "nccl_manager": 2}
 

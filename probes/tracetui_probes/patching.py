@@ -9,8 +9,8 @@ import traceback
 from threading import get_ident
 from typing import Any, Callable, Optional
 
+from tracetui_probes.connection import limitation, link
 from tracetui_probes.context import state
-from tracetui_probes.link import limitation, link
 
 After = Callable[[Any, Optional[BaseException]], None]
 Before = Callable[..., Optional[After]]

@@ -10,8 +10,8 @@ from contextlib import suppress
 from typing import Any
 
 from tracetui_probes import emit, errors, native_log
+from tracetui_probes.connection import limitation, link, say
 from tracetui_probes.context import origin
-from tracetui_probes.link import limitation, link, say
 from tracetui_probes.patching import After, observed, probe_failed
 
 OLDEST = (2, 14)

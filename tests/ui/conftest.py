@@ -1,7 +1,7 @@
 import pytest
 
 from benchmarks.synthetic import SyntheticJob
-from tracetui import events as ev
+from tracetui.events import types as ev
 
 
 @pytest.fixture(autouse=True)

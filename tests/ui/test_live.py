@@ -4,8 +4,8 @@ import pytest
 from viewing import FakeCollector, line_with, using
 
 from benchmarks.synthetic import START, SyntheticJob
-from tracetui import events as ev
-from tracetui.engine import Engine
+from tracetui.analysis.engine import Engine
+from tracetui.events import types as ev
 
 
 @pytest.fixture

@@ -8,9 +8,9 @@ from viewing import line_with, using
 
 from benchmarks.synthetic import START, SyntheticJob
 from tracetui.errors import UserError
-from tracetui.events import SECOND
+from tracetui.events.types import SECOND
+from tracetui.model.timeline import State
 from tracetui.recording.reader import Recording
-from tracetui.timeline import State
 from tracetui.ui.playhead import Playhead
 from tracetui.ui.session import Session
 from tracetui.ui.theme import DARK

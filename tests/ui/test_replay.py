@@ -5,7 +5,7 @@ from textual import events
 from viewing import SAMPLES, FakeCollector, line_with, using
 
 from benchmarks.synthetic import START
-from tracetui.events import SECOND
+from tracetui.events.types import SECOND
 from tracetui.ui.playhead import NARROWEST, Mode
 
 

@@ -28,7 +28,7 @@ def main() -> None:
 
     inherited = os.environ.copy()
     os.environ["OPENBLAS_NUM_THREADS"] = "1"  # or NumPy starts a spinning thread for every core
-    from tracetui.collector.loop import Collector
+    from tracetui.collector.main_loop import Collector
 
     os.environ.clear()
     os.environ.update(inherited)

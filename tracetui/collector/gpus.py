@@ -11,8 +11,8 @@ from typing import Any, TypeVar
 
 from msgspec.structs import replace
 
-from tracetui import events as ev
-from tracetui.roster import Roster
+from tracetui.events import types as ev
+from tracetui.model.roster import Roster
 
 PERIOD_S = 1.0
 SILENT_AFTER = 5 * ev.SECOND

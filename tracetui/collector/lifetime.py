@@ -10,12 +10,12 @@ from contextlib import suppress
 
 import psutil
 
-from tracetui import events as ev
-from tracetui.collector import procfs
-from tracetui.collector.crew import Crew
-from tracetui.collector.survey import is_python
-from tracetui.collector.watched import Watched
-from tracetui.job.ending import descendants, end_processes, is_alive
+from tracetui.collector.processes import procfs
+from tracetui.collector.processes.monitor import Watched
+from tracetui.collector.processes.registry import Crew
+from tracetui.collector.processes.untraced import is_python
+from tracetui.events import types as ev
+from tracetui.job.kill import descendants, end_processes, is_alive
 from tracetui.job.settings import Settings
 
 _STRAGGLERS = 300_000

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 
-from tracetui import events as ev
+from tracetui.events import types as ev
 from tracetui_probes.masking import mask_credentials
 
 MOST_BYTES_A_READ = 64 << 10

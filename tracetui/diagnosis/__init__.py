@@ -6,10 +6,10 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from tracetui import events as ev
-from tracetui.diagnosis import deaths, divergence, notes, standstill, startup, waiting
-from tracetui.diagnosis.scene import Scene
-from tracetui.model import Model
+from tracetui.diagnosis.rules import deaths, divergence, notes, standstill, startup, waiting
+from tracetui.diagnosis.snapshot import Scene
+from tracetui.events import types as ev
+from tracetui.model.live import Model
 
 INCIDENT, UNRELATED = "incident", "unrelated"
 _SAME_INCIDENT = 30 * ev.SECOND

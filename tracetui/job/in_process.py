@@ -10,7 +10,7 @@ from pathlib import Path
 from tracetui.errors import UserError, say
 from tracetui.job import launch, paths
 from tracetui.job.settings import Settings
-from tracetui_probes import waking
+from tracetui_probes import import_hook
 from tracetui_probes.masking import mask_command
 
 _collector: launch.CollectorProcess | None = None
@@ -21,11 +21,11 @@ def install(
 ) -> str:
     global _collector
     with suppress(KeyError, OSError):
-        return Settings.load(Path(os.environ[waking.FOLDER_VARIABLE])).record
+        return Settings.load(Path(os.environ[import_hook.FOLDER_VARIABLE])).record
     if stall_after is not None and not 0 < stall_after < float("inf"):
         raise UserError(f"stall_after must be a positive number of seconds, not {stall_after}")
     if hub:
-        from tracetui.network.addresses import check_hub
+        from tracetui.job.hub_address import check_hub
 
         hub = check_hub(hub)
     command = mask_command(sys.orig_argv)
@@ -41,5 +41,5 @@ def install(
 
         start_after_import()
     else:
-        waking.arm()
+        import_hook.arm()
     return path

@@ -11,7 +11,7 @@ from contextlib import suppress
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
-from tracetui_probes import waking
+from tracetui_probes import import_hook
 
 DEFAULT_SIZE_LIMIT = 512 << 20
 KILLED_AFTER = 124
@@ -48,7 +48,7 @@ def open_folder(settings: Settings) -> tuple[Path, socket.socket]:
     folder = Path(tempfile.mkdtemp(prefix=prefix))
     listener = socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET)
     try:
-        waking.at_socket(str(folder), listener.bind)
+        import_hook.at_socket(str(folder), listener.bind)
         listener.listen(socket.SOMAXCONN)
         (folder / _SETTINGS_FILE).write_text(json.dumps(asdict(settings)))
     except OSError:
@@ -67,6 +67,6 @@ def _remove_abandoned(prefix: str) -> None:
         with suppress(OSError):
             try:
                 if settings.parent.lstat().st_uid == os.getuid():
-                    os.close(waking.connect(str(settings.parent)))
+                    os.close(import_hook.connect(str(settings.parent)))
             except ConnectionRefusedError:
                 remove_folder(settings.parent)

@@ -13,8 +13,8 @@ from typing import NoReturn
 
 from tracetui.errors import UserError, say
 from tracetui.job import launch
+from tracetui.job.group_signal import Witness
 from tracetui.job.settings import Settings, remove_folder
-from tracetui.job.witness import Witness
 
 _PR_SET_CHILD_SUBREAPER = 36
 _ENDING = {signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT}
@@ -108,7 +108,7 @@ class Supervisor:
             self._interrupts += 1
             self._collector.wake()
             if self._interrupts > 1 and self._collector.process.returncode is not None:
-                from tracetui.job.ending import descendants, end_processes
+                from tracetui.job.kill import descendants, end_processes
 
                 end_processes(lambda: descendants(os.getpid(), {self._witness.pid}), grace=1)
         elif number in _ENDING and not self._running:

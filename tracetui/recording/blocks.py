@@ -13,8 +13,8 @@ import numpy as np
 import zstandard
 from numpy.typing import NDArray
 
-from tracetui import events as ev
 from tracetui.errors import UserError
+from tracetui.events import types as ev
 
 Rows = NDArray[np.int64]
 

@@ -15,9 +15,11 @@ from typing import Any, BinaryIO, NamedTuple
 
 import numpy as np
 
-from tracetui import events as ev
-from tracetui import timeline
 from tracetui.errors import UserError
+from tracetui.events import types as ev
+from tracetui.model import timeline
+from tracetui.model.roster import Roster
+from tracetui.model.timeline import Ints, Mix, State
 from tracetui.recording import blocks
 from tracetui.recording.blocks import NO_ROWS, Block, Damaged, Kind, Rows
 from tracetui.recording.totals import (
@@ -30,8 +32,6 @@ from tracetui.recording.totals import (
     summary_decoder,
     totals_decoder,
 )
-from tracetui.roster import Roster
-from tracetui.timeline import Ints, Mix, State
 
 MOST_DETAIL_ROWS = 30_000
 """A window that holds more is drawn from summaries."""

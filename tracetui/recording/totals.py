@@ -9,11 +9,11 @@ import msgspec
 import numpy as np
 from msgspec import Meta, Struct
 
-from tracetui import events as ev
-from tracetui import timeline
+from tracetui.events import types as ev
+from tracetui.model import timeline
+from tracetui.model.roster import Lane, Roster
+from tracetui.model.timeline import Ints, Mix, State
 from tracetui.recording.blocks import Damaged, Rows
-from tracetui.roster import Lane, Roster
-from tracetui.timeline import Ints, Mix, State
 
 BINS = 32
 _BUCKETS_PER_OCTAVE = 8

@@ -12,12 +12,12 @@ from pathlib import Path
 import msgspec
 import numpy as np
 
-from tracetui import events as ev
-from tracetui import timeline
+from tracetui.events import types as ev
+from tracetui.model import timeline
+from tracetui.model.roster import Roster
 from tracetui.recording import blocks
 from tracetui.recording.blocks import NO_ROWS, Block, Kind, Rows
 from tracetui.recording.totals import BINS, Summary, Totals, peaks, step_times
-from tracetui.roster import Roster
 
 CHAPTER_ROWS = 30_000
 CHAPTER_TIME = 120 * ev.SECOND

@@ -9,7 +9,7 @@ import threading
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from tracetui.control import Control
+    from tracetui.job.control import Control
     from tracetui.recording.reader import Recording
 
 _HUNG_UP = 128 + 1

@@ -13,7 +13,7 @@ from textual.app import App, ComposeResult, SystemCommand
 from textual.binding import Binding
 from textual.screen import Screen
 
-from tracetui import wording
+from tracetui.diagnosis import wording
 from tracetui.errors import UserError
 from tracetui.recording.blocks import Kind
 from tracetui.ui import bars, keys, theme

@@ -7,8 +7,8 @@ from collections.abc import Callable, Sequence
 from rich.text import Text
 from textual import events
 
-from tracetui import events as ev
-from tracetui import wording
+from tracetui.diagnosis import wording
+from tracetui.events import types as ev
 from tracetui.ui.canvas import Canvas
 from tracetui.ui.panes.pane import Pane
 from tracetui.ui.playhead import Mode

@@ -8,9 +8,9 @@ from enum import Enum
 import numpy as np
 
 from tracetui.errors import UserError
-from tracetui.events import SECOND
+from tracetui.events.types import SECOND
+from tracetui.model.timeline import Ints
 from tracetui.recording.reader import Recording
-from tracetui.timeline import Ints
 from tracetui.views.text import clock
 
 SPEEDS = (0.0001, 0.001, 0.01, 0.1, 0.25, 0.5, 1, 2, 4, 10, 60, 600)

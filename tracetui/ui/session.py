@@ -6,16 +6,16 @@ import time
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
-from tracetui import events as ev
+from tracetui.events import types as ev
 from tracetui.recording.reader import Recording
 from tracetui.ui.playhead import Mode, Playhead
-from tracetui.views import health, meeting
+from tracetui.views import collective_search, health
+from tracetui.views.collective_search import Meeting
 from tracetui.views.health import Health
-from tracetui.views.meeting import Meeting
 from tracetui.views.moment import Moment
 
 if TYPE_CHECKING:
-    from tracetui.control import Control
+    from tracetui.job.control import Control
 
 SILENCE = 5
 """Seconds without a heartbeat, after which the job's state is unknown."""
@@ -162,13 +162,13 @@ class Session:
         return True
 
     def step_collective(self, direction: int) -> bool:
-        find = meeting.following if direction > 0 else meeting.preceding
+        find = collective_search.following if direction > 0 else collective_search.preceding
         t, current = self.playhead.t, self.selection
         if current and not current.first <= t <= max(current.end, current.last):
             current = None
         found = find(self.recording, t, current)
         if found is None and current is None:
-            found = meeting.preceding(self.recording, t) or meeting.following(self.recording, t)
+            found = collective_search.preceding(self.recording, t) or collective_search.following(self.recording, t)
         return self.select(found)
 
     def select(self, found: Meeting | None) -> bool:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from rich.text import Text
 
-from tracetui import wording
+from tracetui.diagnosis import wording
 from tracetui.recording.blocks import Block
 from tracetui.views.moment import Moment
 from tracetui.views.stack_tree import stack_lines

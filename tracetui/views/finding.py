@@ -7,10 +7,10 @@ from collections import defaultdict
 
 from rich.text import Text
 
-from tracetui import events as ev
-from tracetui import wording
-from tracetui.diagnosis.scene import MOST_PARTIES
-from tracetui.roster import Lane, natural
+from tracetui.diagnosis import wording
+from tracetui.diagnosis.snapshot import MOST_PARTIES
+from tracetui.events import types as ev
+from tracetui.model.roster import Lane, natural
 from tracetui.views import source
 from tracetui.views.moment import Moment
 from tracetui.views.text import BLAME, MUTED, SEVERITY_COLOURS, clock, dotted, joined, plain, side_by_side, wrapped

@@ -6,10 +6,10 @@ from typing import NamedTuple
 
 from rich.text import Text
 
-from tracetui import events as ev
-from tracetui import wording
+from tracetui.diagnosis import wording
+from tracetui.events import types as ev
 from tracetui.job.paths import script_name
-from tracetui.timeline import State
+from tracetui.model.timeline import State
 from tracetui.views.moment import NOT_OBSERVED, Moment, on_gpu
 from tracetui.views.text import SEVERITY_COLOURS, clock, plain, wrapped
 

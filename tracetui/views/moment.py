@@ -8,13 +8,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tracetui import events as ev
-from tracetui import timeline, wording
+from tracetui.diagnosis import wording
+from tracetui.events import types as ev
+from tracetui.model import timeline
+from tracetui.model.roster import Lane, Member
+from tracetui.model.timeline import State
 from tracetui.recording.blocks import Kind
 from tracetui.recording.reader import Recording
 from tracetui.recording.totals import Totals, TrackTotals
-from tracetui.roster import Lane, Member
-from tracetui.timeline import State
 
 NOT_OBSERVED = "not observed"
 CLEAN_EXIT = "exited 0"

@@ -10,10 +10,11 @@ from typing import NamedTuple
 import numpy as np
 from rich.text import Text
 
-from tracetui import events as ev
-from tracetui import timeline, wording
-from tracetui.model import Key
-from tracetui.roster import Lane
+from tracetui.diagnosis import wording
+from tracetui.events import types as ev
+from tracetui.model import timeline
+from tracetui.model.live import Key
+from tracetui.model.roster import Lane
 from tracetui.views.moment import Moment, joins_collectives, site_place, user_frames
 from tracetui.views.source import code
 from tracetui.views.tables import signature

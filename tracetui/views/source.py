@@ -7,9 +7,9 @@ from functools import lru_cache
 
 from rich.text import Text
 
-from tracetui import events as ev
-from tracetui import wording
-from tracetui.roster import Roster
+from tracetui.diagnosis import wording
+from tracetui.events import types as ev
+from tracetui.model.roster import Roster
 from tracetui.views.text import MUTED, PLACE, fitted, joined, plain
 
 _COLOURS = {"Keyword": "magenta", "Word": "magenta", "String": "green", "Number": "yellow", "Comment": MUTED}

@@ -10,9 +10,9 @@ from typing import NamedTuple
 
 from rich.text import Text
 
-from tracetui import events as ev
-from tracetui import wording
-from tracetui.roster import natural
+from tracetui.diagnosis import wording
+from tracetui.events import types as ev
+from tracetui.model.roster import natural
 from tracetui.views import source
 from tracetui.views.text import BLAME, MUTED, Lines, joined, plain, wrapped
 

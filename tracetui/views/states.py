@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from tracetui.timeline import State
+from tracetui.model.timeline import State
 
 
 class Look(NamedTuple):

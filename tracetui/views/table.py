@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from rich.text import Span, Text
 
-from tracetui import wording
+from tracetui.diagnosis import wording
 from tracetui.views.text import MUTED, PLACE, dotted, fitted, joined, plain, short_place
 
 _GAP = 2

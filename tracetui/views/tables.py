@@ -6,11 +6,11 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable
 from functools import lru_cache
 
-from tracetui import events as ev
-from tracetui import wording
+from tracetui.diagnosis import wording
+from tracetui.events import types as ev
+from tracetui.model.roster import Lane, natural
+from tracetui.model.timeline import State
 from tracetui.recording.totals import SiteTotals
-from tracetui.roster import Lane, natural
-from tracetui.timeline import State
 from tracetui.views.moment import Moment, on_gpu, site_place, user_frames
 from tracetui.views.states import LOOKS
 from tracetui.views.table import BLANK, Cell, Column, Table, count, lasting, sized

@@ -9,8 +9,8 @@ from itertools import zip_longest
 from rich.console import Console, ConsoleOptions
 from rich.text import Span, Text
 
-from tracetui import events as ev
-from tracetui import wording
+from tracetui.diagnosis import wording
+from tracetui.events import types as ev
 
 MUTED = "bright_black"
 PLACE = "cyan"

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from collections import defaultdict
 
-from tracetui import wording
-from tracetui.events import Finding, Frames, Party
+from tracetui.diagnosis import wording
+from tracetui.events.types import Finding, Frames, Party
 
 _MOST_GROUPS = 4
 

@@ -11,9 +11,9 @@ def _arm_probes() -> None:
     package = type(sys)("tracetui_probes")
     package.__path__ = [os.path.dirname(_HERE)]
     sys.modules.setdefault("tracetui_probes", package)
-    from tracetui_probes import waking
+    from tracetui_probes import import_hook
 
-    waking.arm()
+    import_hook.arm()
 
 
 def _run_next_sitecustomize() -> None:

@@ -7,9 +7,9 @@ import re
 from typing import Any
 
 from tracetui_probes import emit
+from tracetui_probes.connection import limitation, link
 from tracetui_probes.context import origin, state
 from tracetui_probes.hooks.replicas import replica_devices
-from tracetui_probes.link import limitation, link
 from tracetui_probes.masking import MASK
 from tracetui_probes.patching import After, find, patch
 

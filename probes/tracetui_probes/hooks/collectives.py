@@ -5,9 +5,9 @@ from __future__ import annotations
 from typing import Any, Optional
 
 from tracetui_probes import emit
+from tracetui_probes.connection import limitation, link
 from tracetui_probes.context import Origin, origin, state
 from tracetui_probes.hooks import functions
-from tracetui_probes.link import limitation, link
 from tracetui_probes.patching import After, find, observed, patch, unconverted
 
 Shape = Optional[tuple[Optional[int], ...]]

@@ -10,9 +10,9 @@ from types import FrameType
 from typing import Any
 
 from tracetui_probes import emit
+from tracetui_probes.connection import limitation, link
 from tracetui_probes.context import Origin, Trace, origin, source_maps, state
 from tracetui_probes.frames import is_user_file
-from tracetui_probes.link import limitation, link
 from tracetui_probes.patching import After, find, patch
 
 _MOST_CALLS = 2000

@@ -5,9 +5,9 @@ from __future__ import annotations
 from typing import Any
 
 from tracetui_probes import emit
+from tracetui_probes.connection import link
 from tracetui_probes.context import Run, origin, state
 from tracetui_probes.hooks import functions
-from tracetui_probes.link import link
 from tracetui_probes.patching import After, find, observed, patch
 
 

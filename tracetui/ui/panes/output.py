@@ -11,7 +11,7 @@ from rich.ansi import AnsiDecoder
 from rich.cells import chop_cells
 from rich.text import Text
 
-from tracetui import wording
+from tracetui.diagnosis import wording
 from tracetui.recording.blocks import Kind
 from tracetui.ui.panes.pane import Pane, Sheet
 from tracetui.ui.session import Session

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from rich.text import Text
 
-from tracetui import events as ev
-from tracetui import wording
+from tracetui.diagnosis import wording
+from tracetui.events import types as ev
 from tracetui.ui.panes.pane import Pane, Sheet
 from tracetui.views import health, source
-from tracetui.views.meeting import Meeting
+from tracetui.views.collective_search import Meeting
 from tracetui.views.moment import Moment, joins_collectives, on_gpu, site_place, user_frames
 from tracetui.views.table import BLANK, Cell, Column, Setting, Table, lasting
 from tracetui.views.tables import described

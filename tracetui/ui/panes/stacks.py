@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from rich.text import Text
 
-from tracetui import wording
+from tracetui.diagnosis import wording
 from tracetui.ui.panes.pane import Pane, Sheet
 from tracetui.views.dumps import dump_lines
 from tracetui.views.text import MUTED, clock, dotted, plain

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from rich.text import Text
 
-from tracetui import events as ev
-from tracetui.roster import natural
+from tracetui.events import types as ev
+from tracetui.model.roster import natural
 from tracetui.ui.panes.pane import Pane, Sheet
 from tracetui.ui.session import Session
-from tracetui.views import health, meeting, source, tables
+from tracetui.views import collective_search, health, source, tables
 from tracetui.views.moment import Moment, user_frames
 from tracetui.views.table import Setting, Table
 from tracetui.views.text import MUTED, plain, wrapped
@@ -105,7 +105,7 @@ class CollectivesPane(TablePane):
             return False
         session = self.session
         return session.select(
-            meeting.preceding(session.recording, session.playhead.t, site=self._sites[self.chosen].id)
+            collective_search.preceding(session.recording, session.playhead.t, site=self._sites[self.chosen].id)
         )
 
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from rich.text import Text
 
-from tracetui import events as ev
+from tracetui.events import types as ev
 from tracetui.ui.panes.output import labelled, latest_lines, margin_for, styled
 from tracetui.ui.panes.pane import Pane, Sheet
 from tracetui.views.finding import finding_lines

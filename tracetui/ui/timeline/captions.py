@@ -6,11 +6,11 @@ import re
 
 from rich.text import Text
 
-from tracetui import events as ev
-from tracetui import wording
-from tracetui.timeline import Mix, State
+from tracetui.diagnosis import wording
+from tracetui.events import types as ev
+from tracetui.model.timeline import Mix, State
 from tracetui.ui.timeline.folding import Row
-from tracetui.views.meeting import Meeting
+from tracetui.views.collective_search import Meeting
 from tracetui.views.moment import CLEAN_EXIT, Activity, Moment
 from tracetui.views.states import LOOKS
 from tracetui.views.tables import gpu_trouble

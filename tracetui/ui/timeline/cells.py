@@ -11,7 +11,7 @@ from rich.segment import Segment
 from rich.style import Style
 from textual.color import Color
 
-from tracetui.timeline import Ints, Mix, State
+from tracetui.model.timeline import Ints, Mix, State
 from tracetui.ui.canvas import Line
 from tracetui.ui.theme import Palette
 from tracetui.views.states import LOOKS

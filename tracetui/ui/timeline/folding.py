@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tracetui.timeline import Mix
+from tracetui.model.timeline import Mix
 
 _LEAST_ODD = 0.08
 """The share of its time that a lane must spend differently from the typical one."""

@@ -9,9 +9,9 @@ from itertools import count, groupby
 import numpy as np
 from rich.segment import Segment
 
-from tracetui import events as ev
+from tracetui.events import types as ev
+from tracetui.model.timeline import Ints
 from tracetui.recording.reader import Recording
-from tracetui.timeline import Ints
 from tracetui.ui.canvas import Line
 from tracetui.views.text import MUTED, SEVERITY_COLOURS, clock, console
 

@@ -9,16 +9,17 @@ from rich.segment import Segment
 from rich.text import Text
 from textual import events
 
-from tracetui import events as ev
-from tracetui import timeline, wording
-from tracetui.timeline import Ints, Mix, State
+from tracetui.diagnosis import wording
+from tracetui.events import types as ev
+from tracetui.model import timeline
+from tracetui.model.timeline import Ints, Mix, State
 from tracetui.ui.canvas import Canvas, Line, segments
 from tracetui.ui.playhead import Mode
 from tracetui.ui.session import SETTLED, Session
 from tracetui.ui.theme import Palette
 from tracetui.ui.timeline import captions, cells, rulers
 from tracetui.ui.timeline.folding import Row, fold
-from tracetui.views import meeting
+from tracetui.views import collective_search
 from tracetui.views.states import LOOKS
 from tracetui.views.text import MUTED, clock, dotted, fitted, joined, plain
 
@@ -128,7 +129,7 @@ class TimelineView(Canvas):
         x, last = ruler.cell(session.playhead.t), min(ruler.cell(session.recording.end) - 1, len(ruler.cells))
         return x if 0 <= x < last and not session.selection else None
 
-    def _light_up(self, row: Row, codes: Ints, selection: meeting.Meeting) -> None:
+    def _light_up(self, row: Row, codes: Ints, selection: collective_search.Meeting) -> None:
         ruler, lanes = rulers.Ruler(self._edges), self._session.moment.layout.lanes
         arrivals = [span.begin for lane in row.lanes if (span := selection.by_lane.get(lanes[lane]))]
         codes |= cells.FADED
@@ -254,5 +255,5 @@ class TimelineView(Canvas):
         row = self._rows[y - 2] if 0 <= y - 2 < len(self._rows) else None
         lanes = {layout.lanes[number] for number in row.lanes} if row else set()
         tracks = [track for track, lane in layout.lane_of.items() if lane in lanes]
-        session.selection = meeting.under(session.recording, tracks, t0, t1)
+        session.selection = collective_search.under(session.recording, tracks, t0, t1)
         session.playhead.seek((t0 + t1) // 2)

@@ -1,0 +1,1 @@
+"""Drive the model, the diagnosis and the recording together, for one host or several."""

@@ -1,0 +1,34 @@
+"""Open what the user named: one recording as it is, or several merged."""
+
+from __future__ import annotations
+
+import tempfile
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+from tracetui.errors import UserError
+from tracetui.job.paths import create_private
+from tracetui.recording.reader import Recording
+
+
+def open_recordings(paths: Sequence[Path], progress: Callable[[float], None]) -> Recording:
+    recordings = [Recording(path.expanduser()) for path in paths]
+    for recording in recordings:
+        if not recording.end:
+            raise UserError(f"{recording.path} holds nothing readable: it was cut short at its start, or is damaged")
+    if len(recordings) == 1:
+        return recordings[0]
+    from tracetui.analysis.merge import distinct, merge
+
+    recordings = distinct(recordings)
+    if len(recordings) == 1:
+        return recordings[0]
+    with tempfile.TemporaryDirectory(prefix="tracetui-merged-", ignore_cleanup_errors=True) as folder:
+        target = create_private(Path(folder) / "merged")
+        merge(recordings, target, progress)
+        merged = Recording(target)  # it stays readable while it is open
+    merged.path = recordings[0].path.with_name(f"{recordings[0].path.name} and {len(recordings) - 1} more")
+    for recording in recordings:
+        recording.verify()
+        merged.damage |= {offset: f"{recording.path.name}: {what}" for offset, what in recording.damage.items()}
+    return merged

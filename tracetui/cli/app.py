@@ -1,0 +1,220 @@
+"""The command line."""
+
+from __future__ import annotations
+
+import io
+import os
+import sys
+from pathlib import Path
+from typing import Annotated
+
+import typer
+from typer import Argument, Option
+
+from tracetui import __version__
+from tracetui.cli import units
+from tracetui.errors import UserError, say
+from tracetui.job.settings import DEFAULT_SIZE_LIMIT
+
+app = typer.Typer(
+    help="Find out why a tf.distribute job hangs: who, at which line, and what to do.",
+    add_completion=False,
+    no_args_is_help=True,
+    rich_markup_mode=None,
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+_TAKES_A_COMMAND = {"allow_interspersed_args": False}
+_LEAST_STALL_S = 0.1
+
+Headless = Annotated[bool, Option("--headless", help="No UI; findings go to stderr. The default without a terminal.")]
+Record = Annotated[str | None, Option(metavar="FILE", help="Default: recordings/<script>-<time>.ttrace.")]
+StallAfter = Annotated[str | None, Option(metavar="SECONDS", help="Call this long a wait a stall. Default: learnt.")]
+KillAfter = Annotated[str | None, Option(metavar="SECONDS", help="End a job that stays blocked this long; exit 124.")]
+SizeLimit = Annotated[str, Option(metavar="SIZE", help="Past this, old detail gives way to summaries.")]
+Files = Annotated[list[Path], Argument(metavar="FILE...", help="Several hosts' recordings are merged.")]
+Target = Annotated[Path, Option("--output", "-o", metavar="FILE", help="A new file.")]
+_DEFAULT_SIZE = f"{DEFAULT_SIZE_LIMIT >> 20}M"
+
+
+def _stall_after(text: str | None) -> float | None:
+    return None if text is None else units.seconds(text, "--stall-after", _LEAST_STALL_S)
+
+
+def _need_linux() -> None:
+    if sys.platform != "linux":
+        raise UserError("this command needs Linux; `replay`, `report` and `export` work here")
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        print(f"tracetui {__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[
+        bool, Option("--version", callback=_print_version, is_eager=True, help="Show the version.")
+    ] = False,
+) -> None:
+    pass
+
+
+@app.command(context_settings=_TAKES_A_COMMAND)
+def run(
+    command: Annotated[list[str], Argument(metavar="-- COMMAND...", help="For example: python train.py")],
+    headless: Headless = False,
+    record: Record = None,
+    workers: Annotated[
+        int | None, Option(min=1, max=256, metavar="N", help="Start N local copies, each with its TF_CONFIG.")
+    ] = None,
+    stall_after: StallAfter = None,
+    kill_after: KillAfter = None,
+    on_finding: Annotated[
+        str | None, Option(metavar="COMMAND", help="Run it for each finding, with JSON on stdin.")
+    ] = None,
+    hub: Annotated[str | None, Option(metavar="HOST:PORT", help="Also report to this hub.")] = None,
+    size_limit: SizeLimit = _DEFAULT_SIZE,
+) -> None:
+    """Trace a command and every Python process below it."""
+    _need_linux()
+    from tracetui.cli.commands.run import run
+
+    run(
+        command,
+        headless,
+        record,
+        workers,
+        hub,
+        stall_after=_stall_after(stall_after),
+        kill_after=None if kill_after is None else units.seconds(kill_after, "--kill-after"),
+        on_finding=on_finding,
+        size_limit=units.size(size_limit, "--size-limit"),
+    )
+
+
+@app.command()
+def demo(
+    scenario: Annotated[str | None, Argument(metavar="[SCENARIO]", help="Default: stuck-input.")] = None,
+    list_all: Annotated[bool, Option("--list", help="Show the scenarios.")] = False,
+    headless: Headless = False,
+    record: Record = None,
+    kill_after: KillAfter = None,
+) -> None:
+    """Run a small real job with a real fault, on the CPU."""
+    from tracetui.cli import demos
+    from tracetui.cli.terminal import has_terminal
+
+    if list_all:
+        print(demos.catalogue())
+        return
+    script, _, workers = demos.find_demo(scenario or demos.DEFAULT)
+    if kill_after is None and (headless or not has_terminal()):
+        kill_after = "3"  # nobody is there to end it
+    command = [demos.python_with_tensorflow(), str(script)]
+    run(command, headless, record, workers if workers > 1 else None, kill_after=kill_after)
+
+
+@app.command()
+def attach(
+    job: Annotated[
+        str | None, Argument(metavar="[JOB]", help="Its number, a part of its command, or a hub's HOST:PORT.")
+    ] = None,
+) -> None:
+    """Open the UI on a running job."""
+    from tracetui.cli.commands.view import attach
+
+    attach(job)
+
+
+@app.command()
+def replay(
+    files: Annotated[list[Path] | None, Argument(metavar="[FILE]...", help="Default: the newest.")] = None,
+) -> None:
+    """Open the UI on recordings."""
+    from tracetui.cli.commands.view import replay
+
+    replay(files or [])
+
+
+@app.command()
+def report(files: Files, as_json: Annotated[bool, Option("--json", help="For scripts.")] = False) -> None:
+    """Print findings and timings; exit 1 if a finding stands."""
+    from tracetui.cli.commands.files import report
+
+    raise typer.Exit(report(files, as_json))
+
+
+@app.command()
+def dump(
+    pids: Annotated[list[int], Argument(metavar="PID...", help="Workers, or the launcher above them.")],
+    native: Annotated[bool, Option("--native", help="With C++ frames. Pauses each process for up to 4 s.")] = False,
+) -> None:
+    """Explain the stacks of a job started without tracetui."""
+    _need_linux()
+    from tracetui.cli.commands.dump import dump
+
+    dump(pids, native)
+
+
+@app.command()
+def export(files: Files, target: Target) -> None:
+    """Write a trace that Perfetto opens."""
+    from tracetui.cli.commands.files import export
+
+    export(files, target)
+
+
+@app.command()
+def share(files: Files, target: Target) -> None:
+    """Copy a recording without the job's output."""
+    from tracetui.cli.commands.files import share
+
+    share(files, target)
+
+
+@app.command()
+def hub(
+    listen: Annotated[str, Option(metavar="HOST:PORT", help="* as the host means every interface.")],
+    record: Record = None,
+    stall_after: StallAfter = None,
+    size_limit: SizeLimit = _DEFAULT_SIZE,
+    one_job: Annotated[bool, Option("--one-job", help="End when the job has ended.")] = False,
+) -> None:
+    """Join the hosts of a job."""
+    from tracetui.hub.server import serve
+    from tracetui.job import hub_address, paths
+
+    serve(
+        hub_address.check_hub(listen, listening=True),
+        hub_address.require_key(),
+        lambda: paths.claim(record, ["hub"], shared=True),  # a restarted hub has the same command
+        _stall_after(stall_after),
+        units.size(size_limit, "--size-limit"),
+        one_job,
+    )
+
+
+@app.command(context_settings=_TAKES_A_COMMAND)
+def doctor(
+    python: Annotated[
+        list[str] | None, Argument(metavar="[-- PYTHON...]", help="How the job's Python is started.")
+    ] = None,
+) -> None:
+    """Check TensorFlow, ptrace, NVML and the terminal."""
+    from tracetui.cli.commands.doctor import doctor
+
+    code = doctor(python or [])
+    sys.stdout.flush()
+    os._exit(code)  # a thread may be stuck in NVML
+
+
+def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="replace")
+    try:
+        app(prog_name="tracetui")
+    except UserError as error:
+        say(str(error))
+        sys.exit(error.exit_code)

@@ -1,0 +1,167 @@
+"""`tracetui doctor`: try what a traced run needs, and give each problem its remedy."""
+
+from __future__ import annotations
+
+import os
+import subprocess
+import sys
+import tempfile
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import NamedTuple
+
+from rich.console import Console
+from rich.text import Text
+
+from tracetui.cli.demos import python_with_tensorflow
+from tracetui.diagnosis import wording
+from tracetui.errors import UserError
+from tracetui.job import hub_address
+from tracetui.recording.blocks import Kind
+from tracetui.recording.reader import Recording
+
+OK, WARNING, PROBLEM = "ok", "warning", "problem"
+_STYLES = {OK: "green", WARNING: "yellow", PROBLEM: "red"}
+_TRIAL_S = 180
+_NVML_S = 10
+
+# A real collective, then a request for stacks, as a viewer would make it.
+_TRIAL = """
+import os, time
+os.environ["CUDA_VISIBLE_DEVICES"] = "-1"
+import tensorflow as tf
+tf.config.set_logical_device_configuration(
+    tf.config.list_physical_devices("CPU")[0], [tf.config.LogicalDeviceConfiguration()] * 2)
+strategy = tf.distribute.MirroredStrategy(["CPU:0", "CPU:1"])
+tf.function(lambda: strategy.run(lambda: tf.distribute.get_replica_context().all_reduce("SUM", tf.ones(2))))()
+from tracetui_probes import import_hook
+os.write(import_hook.connect(os.environ[import_hook.FOLDER_VARIABLE]), b"stacks")
+time.sleep(1.5)
+"""
+
+
+class Check(NamedTuple):
+    state: str
+    subject: str
+    text: str
+
+
+def _trial_run(python: list[str]) -> Iterator[Check]:
+    with tempfile.TemporaryDirectory(prefix="tracetui-doctor-") as folder:
+        path = Path(folder) / "trial.ttrace"
+        command = [
+            sys.executable,
+            "-m",
+            "tracetui",
+            "run",
+            "--headless",
+            "--record",
+            str(path),
+            "--",
+            *python,
+            "-c",
+            _TRIAL,
+        ]
+        try:
+            done = subprocess.run(command, capture_output=True, text=True, errors="replace", timeout=_TRIAL_S)
+            recording = Recording(path)
+        except (subprocess.TimeoutExpired, UserError) as error:
+            cause = (
+                f"it took over {_TRIAL_S} s" if isinstance(error, subprocess.TimeoutExpired) else done.stderr.strip()
+            )
+            yield Check(PROBLEM, "Trial run", cause)
+            return
+    members = [member for member in recording.roster.members.values() if "imported" in member.milestones]
+    errors = [line for line in done.stderr.splitlines() if not line.startswith("tracetui:")]
+    if not members:
+        if "tracetui_probes" in done.stderr:
+            yield Check(PROBLEM, "Probes", "do not load. Drop python's -I, -E or -S, and keep PYTHONPATH.")
+        else:
+            yield Check(
+                PROBLEM,
+                "TensorFlow",
+                f"does not load: {''.join(errors[-1:])}. Name the job's Python: tracetui doctor -- PYTHON",
+            )
+        return
+    yield Check(OK, "TensorFlow", f"{members[0].milestones['imported'].detail}, in {' '.join(python)}")
+    yield from (Check(WARNING, "Probes", text) for text in recording.roster.limitations)
+    if sum(track.collectives for track in recording.totals(recording.end).tracks.values()) == 2:
+        yield Check(OK, "Collectives", "a trial all-reduce was seen on both replicas")
+    else:
+        yield Check(
+            PROBLEM,
+            "Collectives",
+            f"a trial all-reduce was not seen; use TensorFlow 2.14 or later. {''.join(errors[-1:])}",
+        )
+    sample = next(recording.events_before(Kind.STACKS, recording.end), None)
+    if sample and sample.threads and not sample.problem:
+        yield Check(OK, "Stacks", "py-spy may read the job (ptrace)")
+    else:
+        yield Check(WARNING, "Stacks", sample.problem if sample else "none came; the machine may be overloaded")
+
+
+def _nvml() -> Check:
+    from tracetui.collector.gpus import find_gpus
+
+    try:
+        samples = ThreadPoolExecutor(1).submit(lambda: [gpu.sample() for gpu in find_gpus("")]).result(_NVML_S)
+    except TimeoutError:
+        return Check(PROBLEM, "NVML", "does not answer. Check nvidia-smi and the kernel log.")
+    except Exception as error:
+        return Check(WARNING, "NVML", f"{error}. CPU jobs don't need it; in a container, pass --gpus all.")
+    faults = [f"{sample.address} is {sample.fault}" for sample in samples if sample.fault]
+    names = wording.listed(sample.name for sample in samples)
+    return Check(
+        PROBLEM if faults else OK, "NVML", "; ".join(faults) or f"{wording.plural(len(samples), 'GPU')}: {names}"
+    )
+
+
+def _terminal(console: Console) -> Check:
+    if not console.is_terminal or console.is_dumb_terminal:
+        return Check(WARNING, "Terminal", "none, so runs are headless. Over SSH, use ssh -t.")
+    size = f"{console.width}x{console.height}"
+    if console.width < 80 or console.height < 24:
+        return Check(WARNING, "Terminal", f"{size} is cramped. Enlarge it to 80x24.")
+    if not console.encoding.startswith("utf"):
+        return Check(WARNING, "Terminal", f"its encoding is {console.encoding}. Set LANG=C.UTF-8.")
+    return Check(OK, "Terminal", f"{size}, {console.color_system or 'no'} colours")
+
+
+def _checks(python: list[str], console: Console) -> Iterator[Check]:
+    yield _terminal(console)
+    if sys.platform != "linux":
+        yield Check(WARNING, "System", "tracing needs Linux; replay, report and export work here")
+        return
+    if os.access(".", os.W_OK):
+        yield Check(OK, "Recordings", "go to recordings/")
+    else:
+        yield Check(
+            WARNING,
+            "Recordings",
+            "this folder is read-only, so they go to your state folder. --record chooses another.",
+        )
+    key = (
+        "is set, so a job's hosts find each other"
+        if hub_address.find_key()
+        else f"none; several hosts need one in {hub_address.key_file()}"
+    )
+    yield Check(OK, "Hub key", key)
+    if proxies := [name for name in ("grpc_proxy", "https_proxy", "http_proxy") if os.environ.get(name)]:
+        yield Check(WARNING, "Proxy", f"gRPC obeys {wording.listed(proxies)}. List every task's host in no_proxy.")
+    yield _nvml()
+    try:
+        yield from _trial_run(python or [python_with_tensorflow()])
+    except UserError as error:
+        yield Check(PROBLEM, "TensorFlow", str(error))
+    except OSError as error:
+        yield Check(PROBLEM, "Temporary files", f"{error.strerror}. Set TMPDIR.")
+
+
+def doctor(python: list[str]) -> int:
+    console, problems = Console(), 0
+    for state, subject, text in _checks(python, console):
+        line = Text.assemble((f"{state:8}", _STYLES[state]), (f"{subject:13}", "bold"), wording.printable(text))
+        console.print(line, soft_wrap=True)
+        problems += state == PROBLEM
+    return int(problems > 0)

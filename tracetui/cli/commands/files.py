@@ -1,0 +1,86 @@
+"""`tracetui report`, `export` and `share`."""
+
+from __future__ import annotations
+
+import json
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import BinaryIO
+
+from tracetui.analysis.opening import open_recordings
+from tracetui.cli.terminal import progress_bar
+from tracetui.errors import UserError, say
+from tracetui.events import types as ev
+from tracetui.job import paths
+from tracetui.job.control import running_jobs
+from tracetui.recording.blocks import FILE_HEADER, Kind
+from tracetui.recording.reader import Recording
+
+
+def open_files(files: list[Path]) -> Recording:
+    with progress_bar("Merging") as advance:
+        return open_recordings(files, advance)
+
+
+def _is_being_written(files: list[Path]) -> bool:
+    return any(Path(job.settings.record).resolve() == file.resolve() for job in running_jobs() for file in files)
+
+
+def report(files: list[Path], as_json: bool) -> int:
+    recording = open_files(files)
+    recording.verify()
+    running = not recording.roster.finished and _is_being_written(files)
+    if as_json:
+        from tracetui.views.json_report import report_facts
+
+        print(json.dumps(report_facts(recording, running), indent=2))
+    else:
+        from rich.console import Console
+
+        from tracetui.views.text_report import page
+
+        Console().print(page(recording, running=running))
+    return int(any(map(ev.stands, recording.roster.findings())))
+
+
+@contextmanager
+def _new_file(path: Path) -> Iterator[BinaryIO]:
+    try:
+        created = paths.create_private(path.expanduser())
+    except FileExistsError as error:
+        raise UserError(f"{path} exists, and is never overwritten: choose another name") from error
+    except OSError as error:
+        raise UserError(f"cannot write {path}: {error.strerror}") from error
+    try:
+        with created.open("wb") as file:
+            yield file
+    except BaseException as error:
+        os.unlink(created)
+        if isinstance(error, OSError):
+            raise UserError(f"cannot write {path}: {error.strerror}") from error
+        raise
+
+
+def export(files: list[Path], target: Path) -> None:
+    from tracetui.views.perfetto import export as write_trace
+
+    recording = open_files(files)
+    with _new_file(target) as file, progress_bar("Exporting") as advance:
+        write_trace(recording, file, advance)
+    for what in sorted(set(recording.damage.values())):
+        say(f"part of the recording is left out: {what}")
+    say(f"wrote {target}; open it at https://ui.perfetto.dev")
+
+
+def share(files: list[Path], target: Path) -> None:
+    recording = open_files(files)
+    kept = [block for kind, stored in recording.index.items() if kind != Kind.OUTPUT for block in stored]
+    with _new_file(target) as file:
+        file.write(FILE_HEADER)
+        file.writelines(recording.stored(block) for block in sorted(kept, key=lambda block: block.offset))
+    say(
+        f"wrote {target}, without the job's output. It still holds the command, host names, "
+        f"paths and cited source lines."
+    )

@@ -1,0 +1,1 @@
+"""The job's processes on this host: finding, reading and sampling them."""

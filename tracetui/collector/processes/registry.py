@@ -1,0 +1,194 @@
+"""The job's processes on this host: take them on as they connect, read them, and see them end."""
+
+from __future__ import annotations
+
+import json
+import os
+import selectors
+import socket
+import struct
+from collections.abc import Callable
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import suppress
+from functools import partial
+
+import msgspec
+from msgspec.structs import replace
+
+from tracetui.analysis.engine import Engine
+from tracetui.collector.processes import procfs, stacks
+from tracetui.collector.processes.event_filter import Gate
+from tracetui.collector.processes.monitor import Watched
+from tracetui.collector.processes.probe_connection import Hello, Tap
+from tracetui.collector.source_code import Sources
+from tracetui.diagnosis.rules.deaths import CRASHES
+from tracetui.events import types as ev
+from tracetui_probes.connection import WANT_STDERR
+
+_MOST_MESSAGE_BYTES = 1 << 20
+
+
+def task_of(tf_config: str | bytes) -> str:
+    try:
+        task = json.loads(tf_config)["task"]
+        return f"{task['type']}:{int(task.get('index', 0))}"
+    except (ValueError, KeyError, TypeError, AttributeError, OverflowError, RecursionError):
+        return ""
+
+
+class Crew:
+    def __init__(
+        self,
+        listener: socket.socket,
+        selector: selectors.BaseSelector,
+        engine: Engine,
+        cwd: str,
+        on_request: Callable[[bytes], None],
+    ) -> None:
+        """`on_request` hears viewers, who come to the same socket."""
+        self.host = socket.gethostname()
+        self.living: dict[int, Watched] = {}
+        self.taps: dict[int, Tap] = {}
+        self._listener = listener
+        self._selector = selector
+        self._engine = engine
+        self._on_request = on_request
+        self._gate = Gate(engine)
+        self._emit = self._gate.emit
+        self._sources = Sources(self._emit, cwd)
+        self._reaped: dict[int, int] = {}
+        self._spies = ThreadPoolExecutor(4)
+        self._dumps: list[tuple[int, int, Tap | None, Future[stacks.Sample]]] = []
+        listener.setblocking(False)
+        selector.register(listener, selectors.EVENT_READ, self.accept)
+
+    def accept(self) -> None:
+        with suppress(OSError):
+            while True:
+                connection = self._listener.accept()[0]
+                pid = struct.unpack("3i", connection.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12))[0]
+                connection.setblocking(False)
+                self._selector.register(connection, selectors.EVENT_READ, partial(self._receive, connection, pid))
+                self._receive(connection, pid)
+
+    def _receive(self, connection: socket.socket, pid: int) -> None:
+        try:
+            message, descriptors, _, _ = socket.recv_fds(connection, _MOST_MESSAGE_BYTES, 3)
+        except BlockingIOError:
+            return
+        except OSError:
+            message, descriptors = b"", []
+        if not message:
+            self._selector.unregister(connection)
+            connection.close()
+            self.check(pid)
+        elif message[:1] == b"T":
+            self.adopt(pid, task=task_of(message[1:]))
+        elif message[:1] == b"H" and len(descriptors) == 3:
+            with suppress(msgspec.DecodeError, OSError):
+                self._attach(pid, connection, msgspec.json.decode(message[1:], type=Hello), descriptors)
+        elif message == WANT_STDERR and descriptors and pid in self.taps:
+            self.taps[pid].set_stderr(descriptors[0])
+        elif message != b"F":  # a flush has done its work by waking us
+            self._on_request(message)
+
+    def adopt(self, pid: int, task: str = "", hello: Hello | None = None) -> Watched:
+        watched = self.living.get(pid)
+        if watched is None:
+            watched = self.living[pid] = Watched(pid, self.host)
+            if watched.pidfd is not None:
+                self._selector.register(watched.pidfd, selectors.EVENT_READ, partial(self.check, pid))
+        known = self._engine.roster.members.get(watched.id)
+        self._emit(
+            ev.Process(
+                t=hello.t if hello else ev.now(),
+                process=watched.id,
+                host=self.host,
+                pid=pid,
+                parent=known.process.parent if known else self._known_ancestor(pid),
+                task=task,
+                traced=hello is not None,
+                forked=bool(hello and hello.forked),
+            )
+        )
+        return watched
+
+    def _known_ancestor(self, pid: int) -> int:
+        while (stat := procfs.stat(pid)) and (pid := stat.parent) > 1:
+            if pid in self.living:
+                return self.living[pid].id
+        return 0
+
+    def _attach(self, pid: int, connection: socket.socket, hello: Hello, descriptors: list[int]) -> None:
+        self._close_tap(pid)  # it has called exec
+        watched = self.adopt(pid, task_of(hello.tf_config), hello)
+        self.taps[pid] = Tap(pid, watched.id, connection, hello, descriptors, self._emit, self._sources)
+
+    def _close_tap(self, pid: int, crashed: bool = False) -> None:
+        if tap := self.taps.pop(pid, None):
+            tap.close(ev.now(), crashed)
+            self._engine.add_spans(tap.parser.flight.rows)
+
+    def reaped(self, pid: int, code: int) -> None:
+        self._reaped = dict([*self._reaped.items(), (pid, code)][-1000:])
+        self.check(pid)
+
+    def check(self, pid: int, sample: bool = False) -> None:
+        watched = self.living.get(pid)
+        if watched is None:
+            return
+        if stat := watched.living():
+            if sample and (vitals := watched.sample(stat, ev.now())):
+                self._emit(vitals)
+            return
+        if watched.pidfd is not None:
+            self._selector.unregister(watched.pidfd)
+        watched.code = self._reaped.pop(pid, watched.code)
+        exited = self.living.pop(pid).exited(ev.now())
+        self._close_tap(pid, crashed=exited.code is None or -exited.code in CRASHES)
+        self._emit(replace(exited, t=ev.now()))
+
+    def check_all(self) -> None:
+        for pid in list(self.living):
+            self.check(pid, sample=True)
+
+    def read(self, now: int) -> bool:
+        """Fold what the spools hold. True if more is waiting."""
+        for tap in self.taps.values():
+            tap.read(now)
+            flight = tap.parser.flight
+            if flight.rows:
+                self._engine.add_spans(flight.rows)
+                flight.rows = []
+        self._take_in_dumps()
+        return any(tap.behind for tap in self.taps.values())
+
+    def publish_open(self) -> None:
+        self._engine.model.set_open(0, [row for tap in self.taps.values() for row in tap.parser.flight.open_rows()])
+
+    @property
+    def dumping(self) -> bool:
+        return bool(self._dumps)
+
+    def take_stacks(self, native: bool = False) -> None:
+        t, busy = ev.now(), {process for _, process, _, _ in self._dumps}
+        for pid, watched in self.living.items():
+            if watched.id not in busy:
+                tap = self.taps.get(pid)
+                inside = None if watched.vitals.stopped else tap
+                self._dumps.append((t, watched.id, tap, self._spies.submit(stacks.take, pid, inside, native)))
+
+    def _take_in_dumps(self) -> None:
+        for dump in [dump for dump in self._dumps if dump[3].done()]:
+            self._dumps.remove(dump)
+            t, process, tap, sample = dump
+            if any(watched.id == process for watched in self.living.values()) or sample.result().threads:
+                self._emit(sample.result().event(t, process, tap.catalogue.frame if tap else self._sources.frame))
+
+    def all_stopped(self) -> bool:
+        return all(watched.vitals.stopped for watched in self.living.values())
+
+    def close(self) -> None:
+        for pid in list(self.taps):
+            self._close_tap(pid)
+        os.close(self._listener.detach())

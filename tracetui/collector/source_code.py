@@ -1,0 +1,86 @@
+"""Give frames their source text, and the little structure that rules need, while the files are at hand."""
+
+from __future__ import annotations
+
+import ast
+import hashlib
+import tokenize
+import warnings
+from collections import defaultdict
+from collections.abc import Callable
+from contextlib import suppress
+from functools import lru_cache
+from pathlib import Path
+
+from tracetui.events import types as ev
+from tracetui_probes.frames import is_user_file
+from tracetui_probes.masking import mask_source
+
+CONTEXT_LINES = 3
+MOST_FILE_BYTES = 2 << 20
+MOST_LINE_CHARACTERS = 300
+
+
+def _spans(nodes: list[ast.stmt], line: int) -> bool:
+    return bool(nodes) and nodes[0].lineno <= line <= (nodes[-1].end_lineno or 0)
+
+
+class _File:
+    def __init__(self, text: str) -> None:
+        self.lines = text.removesuffix("\n").split("\n") if text else []
+        self._nodes: list[ast.Call | ast.If | ast.For | ast.While] = []
+        with suppress(SyntaxError, ValueError, RecursionError, MemoryError), warnings.catch_warnings(action="ignore"):
+            self._nodes = [
+                n for n in ast.walk(ast.parse(text)) if isinstance(n, (ast.Call, ast.If, ast.For, ast.While))
+            ]
+
+    def text(self, line: int) -> str:
+        return mask_source(self.lines[line - 1][:MOST_LINE_CHARACTERS].rstrip()) if 0 < line <= len(self.lines) else ""
+
+    def frame(self, file: str, line: int, function: str) -> ev.Frame:
+        around = [node for node in self._nodes if node.lineno <= line <= (node.end_lineno or 0)]  # outermost first
+        calls = [node for node in around if isinstance(node, ast.Call)]
+        call = next((node for node in calls if node.lineno == line), calls[-1] if calls else None)
+        branches = [node for node in around if isinstance(node, ast.If)]
+        loops = [node for node in around if isinstance(node, (ast.For, ast.While))]
+        return ev.Frame(
+            file,
+            line,
+            function,
+            text=self.text(line).strip(),
+            call=hashlib.blake2b(ast.dump(call).encode(), digest_size=4).hexdigest() if call else "",
+            arms=tuple((n.lineno, _spans(n.body, line)) for n in branches if _spans(n.body + n.orelse, line)),
+            loop_end=(loops[-1].end_lineno or 0) if loops else 0,
+        )
+
+
+def _read(path: Path) -> str:
+    with suppress(OSError, ValueError, SyntaxError):
+        if path.is_file() and path.stat().st_size <= MOST_FILE_BYTES:
+            with tokenize.open(path) as file:
+                return file.read()
+    return ""
+
+
+class Sources:
+    def __init__(self, emit: Callable[[ev.Event], None], cwd: str) -> None:
+        self._emit = emit
+        self._cwd = Path(cwd)
+        self._files: dict[str, _File] = {}
+        self._recorded: dict[str, set[int]] = defaultdict(set)
+        self.frame = lru_cache(50_000)(self._frame)
+
+    def add_cell(self, name: str, text: str) -> None:
+        self._files[name] = _File(text)
+
+    def _frame(self, path: str, line: int, function: str) -> ev.Frame:
+        if not is_user_file(path):
+            return ev.Frame(path, line, function, user=False)
+        if path not in self._files:
+            self._files[path] = _File(_read(self._cwd / path))
+        file = self._files[path]
+        nearby = range(max(line - CONTEXT_LINES, 1), min(line + CONTEXT_LINES, len(file.lines)) + 1)
+        if new := {number: file.text(number) for number in nearby if number not in self._recorded[path]}:
+            self._recorded[path].update(new)
+            self._emit(ev.Source(t=ev.now(), file=path, lines=new))
+        return file.frame(path, line, function)

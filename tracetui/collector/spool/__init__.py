@@ -1,0 +1,1 @@
+"""Turn a process's spool into events and spans."""

@@ -1,0 +1,1 @@
+"""Events, folded: who is in the job, what is in flight, and what each replica did when."""

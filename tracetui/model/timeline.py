@@ -1,0 +1,209 @@
+"""Turn spans into what each replica was doing at each moment."""
+
+from __future__ import annotations
+
+from enum import IntEnum
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tracetui.events import types as ev
+from tracetui.model.roster import Roster
+
+Ints = NDArray[np.int64]
+Mix = NDArray[np.float64]
+"""Microseconds, by lane, cell and state."""
+
+
+class State(IntEnum):
+    COMPUTE = 0
+    WAIT = 1
+    TRANSFER = 2
+    INPUT = 3
+    TRACING = 4
+    INFERRED = 5
+    """In a step that has no collective, so no replica is seen on its own."""
+    PYTHON = 6
+    STARTUP = 7
+
+
+class Layer(IntEnum):
+    """Where spans overlap, the highest layer shows."""
+
+    ALIVE = 0
+    CALL = 1
+    INFERRED = 2
+    OTHERS_TURN = 3
+    OWN_TURN = 4
+    STARTUP = 5
+    INPUT = 6
+    TRACING = 7
+    TRANSFER = 8
+    WAIT = 9
+
+
+_STATE_OF_LAYER = np.array([
+    State.PYTHON, State.COMPUTE, State.INFERRED, State.WAIT, State.COMPUTE,
+    State.STARTUP, State.INPUT, State.TRACING, State.TRANSFER, State.WAIT,
+])  # fmt: skip
+_LAYER_OF_KIND = {
+    "import": Layer.STARTUP,
+    "startup": Layer.STARTUP,
+    "input": Layer.INPUT,
+    "trace": Layer.TRACING,
+    "turn": Layer.OWN_TURN,
+    "coordinator": Layer.OTHERS_TURN,
+    "reduce": Layer.TRANSFER,
+    "gather": Layer.TRANSFER,
+}
+_CUT = 2 * len(Layer)
+_CODE_BITS = 5
+
+
+def state_of(site: ev.Site, flags: int) -> State:
+    """What a span that is no collective counts as."""
+    return State.INFERRED if flags & ev.INFERRED else State(_STATE_OF_LAYER[_LAYER_OF_KIND.get(site.kind, Layer.CALL)])
+
+
+class Collectives(NamedTuple):
+    """One entry for each replica's part in a collective."""
+
+    rows: Ints
+    meeting: Ints
+    ready: Ints
+    """When the last member arrived."""
+    end: Ints
+    last: NDArray[np.bool_]
+
+
+def ends(rows: Ints, now: int) -> Ints:
+    return np.where(rows[:, ev.STATUS] >= ev.OPEN, np.maximum(now, rows[:, ev.BEGIN]), rows[:, ev.END])
+
+
+def _distinct(values: Ints) -> tuple[list[int], Ints]:
+    """The few values that there are, and which of them each entry has. Quicker than `return_inverse`."""
+    unique = np.unique(values)
+    return unique.tolist(), np.searchsorted(unique, values)
+
+
+def pick(rows: Ints, wanted: NDArray[np.bool_]) -> Ints:
+    """`rows[wanted]`, with each column kept in one piece, which makes what follows several times faster."""
+    return rows.T.take(np.flatnonzero(wanted), axis=1).T
+
+
+def is_step(rows: Ints) -> NDArray[np.bool_]:
+    flagged = (rows[:, ev.GROUP] == 0) & (rows[:, ev.TURN] & ev.STEP != 0)
+    return np.asarray(flagged & (rows[:, ev.STATUS] == ev.DONE))
+
+
+def as_of(rows: Ints, t: int) -> Ints:
+    """The spans as they stood at that time."""
+    rows = pick(rows, rows[:, ev.BEGIN] <= t)
+    unfinished = (rows[:, ev.END] > t) & (rows[:, ev.STATUS] < ev.OPEN)
+    rows[unfinished, ev.STATUS], rows[unfinished, ev.END] = ev.OPEN, 0
+    return rows
+
+
+def meeting_keys(rows: Ints) -> Ints:
+    """One number for each row's group, instance and turn."""
+    return rows[:, ev.GROUP] * 0x5851F42D4C957F2D + rows[:, ev.TURN] * 0x2545F4914F6CDD1D + rows[:, ev.INSTANCE]
+
+
+def collectives(rows: Ints, roster: Roster, now: int) -> Collectives:
+    rows = pick(rows, (rows[:, ev.GROUP] != 0) & (rows[:, ev.STATUS] != ev.SKIPPED))
+    keys = meeting_keys(rows)
+    _, meeting, present = np.unique(keys, return_inverse=True, return_counts=True)
+    latest = np.zeros(len(present), np.int64)
+    np.maximum.at(latest, meeting, rows[:, ev.BEGIN])
+    end = ends(rows, now)
+    sites, site_index = _distinct(rows[:, ev.SITE])
+    expected = np.array([roster.site(site).size for site in sites], np.int64)[site_index]
+    left = np.bincount(meeting[rows[:, ev.STATUS] == ev.FAILED], minlength=len(present))
+    short = (present - left)[meeting] < expected
+    # A collective that finished had all its members, seen or not. Any other waited for those who
+    # never came, or who failed and left.
+    ready = np.where(short & (rows[:, ev.STATUS] != ev.DONE), end, np.minimum(latest[meeting], end))
+    return Collectives(rows, meeting, ready, end, (rows[:, ev.BEGIN] == latest[meeting]) & (present[meeting] > 1))
+
+
+def _spread(tracks: Ints, lanes_of: dict[int, list[int]]) -> tuple[Ints, Ints]:
+    """Pair each row with every lane that it shows on."""
+    unique, index = _distinct(tracks)
+    groups = [lanes_of.get(track, []) for track in unique]
+    sizes = np.array([len(group) for group in groups], np.int64)
+    flat = np.array([lane for group in groups for lane in group], np.int64)
+    counts = sizes[index]
+    row = np.repeat(np.arange(len(tracks)), counts)
+    within = np.arange(len(row)) - np.repeat(counts.cumsum() - counts, counts)
+    return row, flat[(sizes.cumsum() - sizes)[index][row] + within]
+
+
+def _layers(rows: Ints, roster: Roster, t0: int, t1: int, now: int) -> Ints:
+    """Columns of lane, begin, end and layer. Times count from t0, and are clipped to the window."""
+    layout = roster.layout
+    index = {lane: number for number, lane in enumerate(layout.lanes)}
+    own = {track: [index[lane]] for track, lane in layout.lane_of.items()}
+    members = [member for member in roster.members.values() if not member.helper]
+    whole = {t.id: layout.lanes_of_worker.get(m.worker, []) for m in members for t in m.tracks}
+    alive = [
+        (lane, member.started, member.exit.t if member.exit else now, Layer.ALIVE)
+        for member in members
+        for lane in layout.lanes_of_worker.get(member.worker, [])
+    ]
+    parts = [np.array(alive, np.int64).reshape(-1, 4).T]
+
+    work = pick(rows, rows[:, ev.GROUP] == 0)
+    sites, site_index = _distinct(work[:, ev.SITE])
+    site_layers = [_LAYER_OF_KIND.get(roster.site(site).kind, Layer.CALL) for site in sites]
+    layer = np.array(site_layers, np.int64)[site_index]
+    layer[work[:, ev.TURN] & ev.INFERRED != 0] = Layer.INFERRED
+    end = ends(work, now)
+    row, lane = _spread(work[:, ev.TRACK], whole | own)
+    parts.append(np.stack([lane, work[row, ev.BEGIN], end[row], layer[row]]))
+    turns = layer == Layer.OWN_TURN
+    row, lane = _spread(work[turns, ev.TRACK], whole)
+    parts.append(np.stack([lane, work[turns, ev.BEGIN][row], end[turns][row], np.full(len(row), Layer.OTHERS_TURN)]))
+
+    ops = collectives(rows, roster, now)
+    row, lane = _spread(ops.rows[:, ev.TRACK], own)
+    if len(row):
+        arrive, ready, done = ops.rows[row, ev.BEGIN], ops.ready[row], ops.end[row]
+        shift = lane * (max(done.max(), arrive.max()) - arrive.min() + 1)
+        order = np.argsort(shift + arrive)
+        lane, shift, arrive, ready, done = lane[order], shift[order], arrive[order], ready[order], done[order]
+        # Where its collectives overlap, a replica is still computing until it arrives at the last of them.
+        closes = np.append((shift + arrive)[1:] >= np.maximum.accumulate(shift + done)[:-1], True)
+        arrived = arrive[closes][np.append(0, closes[:-1].cumsum())]
+        parts.append(np.stack([lane, arrived, ready, np.full(len(lane), Layer.WAIT)]))
+        parts.append(np.stack([lane, arrived, done, np.full(len(lane), Layer.TRANSFER)]))
+    layers = np.concatenate(parts, axis=1)
+    layers[1:3] = np.clip(layers[1:3], t0, t1) - t0
+    return layers.take(np.flatnonzero(layers[2] > layers[1]), axis=1)
+
+
+def mix(rows: Ints, roster: Roster, edges: Ints, now: int) -> Mix:
+    """How long each lane spent in each state between each pair of edges."""
+    lanes, t0, t1 = len(roster.layout.lanes), int(edges[0]), int(edges[-1])
+    lane, begin, end, layer = _layers(rows, roster, t0, t1, now)
+    # Lay the lanes end to end on one axis, so that a single sweep serves them all.
+    stride = t1 - t0 + 1
+    cuts = (np.arange(lanes)[:, None] * stride + (edges - t0)).ravel()
+    # What happens at a point rides in its low bits: sorting values is much faster than sorting indices.
+    opening, closing = ((lane * stride + t) << _CODE_BITS | layer << 1 for t in (begin, end))
+    points = np.sort(np.concatenate([opening, closing | 1, cuts << _CODE_BITS | _CUT]))
+    code = (points & (1 << _CODE_BITS) - 1).astype(np.int8)
+    layer_at, change = code >> 1, 1 - 2 * (code & 1)
+    top = np.zeros(len(points), np.int8)
+    for number in np.flatnonzero(np.bincount(layer)).tolist():
+        depth = (change * (layer_at == number)).cumsum(dtype=np.int32)
+        np.maximum(top, (depth > 0) * np.int8(number + 1), out=top)
+    length = np.diff(points >> _CODE_BITS).clip(0)
+    # Each cut starts a cell; `top` is 0 where nothing is known.
+    slot = (code == _CUT).cumsum() * (len(State) + 1) + np.append(len(State), _STATE_OF_LAYER).take(top)
+    time = np.bincount(slot[:-1], length, (len(cuts) + 1) * (len(State) + 1))[len(State) + 1 :]
+    return time.reshape(lanes, len(edges), len(State) + 1)[:, :-1, :-1].astype(np.float64)
+
+
+def cell_edges(t0: int, t1: int, cells: int) -> Ints:
+    return t0 + (np.arange(cells + 1) * ((t1 - t0) / cells)).round().astype(np.int64)

@@ -1,0 +1,74 @@
+"""Tell the user about findings as they come: on stderr, and through --on-finding."""
+
+from __future__ import annotations
+
+import json
+import os
+import subprocess
+import threading
+from collections.abc import Iterable
+
+from tracetui.diagnosis import wording
+from tracetui.events import types as ev
+from tracetui.job.background_writer import Relay
+from tracetui.views.json_report import finding_facts
+from tracetui.views.verdict import verdict_text
+from tracetui_probes.spool import memory_file
+
+
+class Alerts:
+    def __init__(self, on_finding: str | None, cwd: str, print_findings: bool = True) -> None:
+        self._command = on_finding
+        self._cwd = cwd
+        self._print_findings = print_findings
+        self._stderr = Relay(os.dup(2))
+        self._told: dict[int, tuple[str, str]] = {}
+        self._said: set[str] = set()
+
+    def say(self, text: str) -> None:
+        """Each thing is said once."""
+        if text not in self._said:
+            self._said = {text} if len(self._said) > 1000 else self._said | {text}
+            lines = "".join(f"tracetui: {line}\n" for line in wording.printable(text).split("\n"))
+            self._stderr.write(lines.encode(errors="backslashreplace"))
+
+    def announce(self, findings: Iterable[ev.Finding], run_command: bool = True) -> None:
+        for finding in findings:
+            told = self._told.get(finding.id)
+            if finding.cleared is not None:
+                if self._told.pop(finding.id, None) and finding.severity != "note" and self._print_findings:
+                    self.say(f"cleared after {wording.duration(finding.cleared - finding.began)}: {finding.summary}")
+            elif told != (finding.kind, finding.severity):
+                self._told[finding.id] = finding.kind, finding.severity
+                if self._print_findings:
+                    self.say(
+                        f"{finding.summary}. {finding.advice}".strip()
+                        if finding.severity == "note"
+                        else verdict_text(finding)
+                    )
+                if (
+                    self._command
+                    and run_command
+                    and finding.severity != "note"
+                    and (not told or told[1] != finding.severity)
+                ):
+                    self._run(self._command, finding)
+
+    def _run(self, command: str, finding: ev.Finding) -> None:
+        """The finding is in a file, so the command may outlive us, or never read it."""
+        with open(memory_file("tracetui-finding"), "w+") as stdin:
+            print(json.dumps(finding_facts(finding)), file=stdin)
+            stdin.seek(0)
+            try:
+                process = subprocess.Popen(command, shell=True, stdin=stdin, stdout=2, cwd=self._cwd)
+            except OSError as error:
+                self.say(f"the --on-finding command cannot start: {error}")
+                return
+        threading.Thread(target=self._report_failure, args=[process], daemon=True).start()
+
+    def _report_failure(self, process: subprocess.Popen[bytes]) -> None:
+        if process.wait():
+            self.say(f"the --on-finding command {wording.exit_status(process.returncode)}")
+
+    def close(self) -> None:
+        self._stderr.close(patience=1)

@@ -1,0 +1,71 @@
+"""The data of `report --json` and `--on-finding`. docs/commands.md describes it."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from typing import TYPE_CHECKING, Any
+
+from tracetui.events import types as ev
+from tracetui.model.roster import Lane
+
+if TYPE_CHECKING:
+    from tracetui.recording.reader import Recording
+
+
+def _party(party: ev.Party) -> dict[str, Any]:
+    frames = [{"file": f.file, "line": f.line, "function": f.function, "text": f.text} for f in party.frames]
+    return {"worker": party.worker, "replica": party.replica, "doing": party.doing, "frames": frames}
+
+
+def finding_facts(finding: ev.Finding) -> dict[str, Any]:
+    return {
+        "kind": finding.kind,
+        "severity": finding.severity,
+        "summary": finding.summary,
+        "advice": finding.advice,
+        "evidence": finding.evidence,
+        "began": finding.began / ev.SECOND,
+        "raised": finding.raised / ev.SECOND,
+        "cleared": None if finding.cleared is None else finding.cleared / ev.SECOND,
+        "culprits": list(map(_party, finding.culprits)),
+        "waiting": list(map(_party, finding.waiting)),
+    }
+
+
+def _workers(recording: Recording) -> list[dict[str, Any]]:
+    roster, layout = recording.roster, recording.roster.layout
+    counts: dict[Lane, dict[str, int]] = defaultdict(lambda: {"steps": 0, "inferred_steps": 0, "collectives": 0})
+    for track, totals in recording.totals(recording.end).tracks.items():
+        for name in counts[roster.lane(track)]:
+            counts[roster.lane(track)][name] += getattr(totals, name)
+    workers = []
+    for name in layout.names:
+        member = layout.workers.get(name)
+        lanes = [layout.lanes[index] for index in layout.lanes_of_worker[name] if layout.lanes[index].device]
+        workers.append({
+            "name": name,
+            "observed": bool(member and member.process.traced),
+            "host": member.process.host if member else None,
+            "pid": member.process.pid if member else None,
+            "exit_code": member.exit.code if member and member.exit else None,
+            "replicas": [{"id": layout.replica_ids[lane], "device": lane.device, **counts[lane]} for lane in lanes],
+        })  # fmt: skip
+    return workers
+
+
+def report_facts(recording: Recording, running: bool) -> dict[str, Any]:
+    roster = recording.roster
+    return {
+        "state": "finished" if roster.finished else "running" if running else "cut short",
+        "exit_code": roster.finished.code if roster.finished else None,
+        "began": recording.begin / ev.SECOND,
+        "ended": recording.end / ev.SECOND,
+        "dropped_events": roster.dropped,
+        "workers": _workers(recording),
+        "findings": list(map(finding_facts, roster.findings())),
+        "clocks": {
+            host: {"offset": clock.offset / ev.SECOND, "uncertainty": clock.uncertainty / ev.SECOND}
+            for host, clock in roster.clocks.items()
+        },
+        "damage": [f"at byte {offset}: {what}" for offset, what in sorted(recording.damage.items())],
+    }

@@ -1,0 +1,95 @@
+"""The text report: what the UI shows at the end of a recording, on one page. It never holds the job's output."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Iterable, Iterator
+
+from rich.text import Text
+
+from tracetui.diagnosis import wording
+from tracetui.events import types as ev
+from tracetui.recording.reader import Recording
+from tracetui.views import health, tables
+from tracetui.views.dumps import dump_lines
+from tracetui.views.finding import finding_lines
+from tracetui.views.moment import Moment
+from tracetui.views.sequence import Sequence
+from tracetui.views.table import Setting, Table, split
+from tracetui.views.text import MUTED, Lines, dotted, joined, plain, wrapped
+
+MOST_ROWS = 24
+MOST_FINDINGS = 12
+_WIDEST = 140
+
+
+def page(recording: Recording, running: bool = False) -> Lines:
+    """`running`: the job is known to be alive, so an unfinished recording was not cut short."""
+    moment = Moment(recording, recording.end, running and recording.roster.finished is None)
+    return Lines(lambda width: _page(moment, min(width, _WIDEST)))
+
+
+def _page(moment: Moment, width: int) -> Iterator[Text]:
+    yield from _opening(moment, width)
+    for finding in moment.findings[:MOST_FINDINGS]:
+        yield from (Text(), *finding_lines(moment, finding, width))
+    if more := moment.findings[MOST_FINDINGS:]:
+        yield from (Text(), plain(f"{wording.plural(len(more), 'more finding')}: --json lists them all.", MUTED))
+    if verdict := moment.verdict:
+        sequence = Sequence(moment)
+        yield from _section("Last collectives", sequence.lines(width) if sequence.divergence else [], width)
+        until = moment.roster.ending.t + ev.SECOND if moment.roster.ending else moment.t
+        dumps = [dump for dump in moment.recording.dumps() if verdict.began <= dump[0].first <= until]
+        yield from _section("Stacks", dump_lines(moment, dumps[-1], width) if dumps else [], width)
+    replicas = tables.replicas(moment)
+    if len(replicas.rows) > MOST_ROWS:  # keep the blamed, and those whom others wait for
+        wait = [column.title for column in replicas.columns].index("wait")
+        replicas.rows.sort(key=lambda row: (not row[0].style, row[wait].value or 0))
+    yield from _section("Replicas", _table(replicas, width, tables.replica_remarks(moment)), width)
+    yield from _section("Did every replica run it?", _table(tables.functions(moment), width), width)
+    yield from _section(
+        "Collectives", _table(tables.collectives(moment)[0], width, health.timing_remarks(moment)), width
+    )
+    yield from _section("GPUs", _table(tables.gpus(moment), width), width)
+
+
+def _opening(moment: Moment, width: int) -> Iterator[Text]:
+    recording, state = moment.recording, health.health(moment)
+    yield from wrapped(
+        dotted(plain(health.program(moment), "bold"), health.strategy(moment), health.extent(moment)), width
+    )
+    imports = (member.milestones.get("imported") for member in moment.roster.members.values())
+    versions = wording.listed(milestone.detail for milestone in imports if milestone)
+    began = time.gmtime(recording.begin // ev.SECOND)
+    facts = [
+        time.strftime("%Y-%m-%d %H:%M:%S UTC", began) if recording.begin else "",
+        wording.duration(recording.end - recording.begin),
+        wording.plural(moment.leader.steps, "step"),
+        f"TensorFlow {versions}" if versions else "",
+    ]
+    yield from wrapped(plain(" · ".join(filter(None, facts)), MUTED), width)
+    yield Text()
+    sentences = [] if moment.verdict else [state.sentence]
+    if moment.running:
+        sentences.append("The job is still running.")
+    elif moment.verdict and moment.roster.finished:
+        sentences.append(f"The job {wording.exit_status(moment.roster.finished.code)}.")
+    yield from wrapped(plain(" ".join(sentences)), width, plain(f"■ {state.word}  ", f"bold {state.colour}"))
+    yield from health.warning_lines(health.warnings(moment), width)
+
+
+def _section(title: str, lines: list[Text], width: int) -> list[Text]:
+    heading = joined(plain(f"{title} ", "bold"), plain("─" * (width - len(title) - 1), MUTED))
+    return [Text(), heading, *lines] if lines else []
+
+
+def _table(table: Table, width: int, remarks: Iterable[str] = ()) -> list[Text]:
+    if not table.rows:
+        return []
+    lines: list[Text] = []
+    for part in split(Table(table.columns, table.rows[:MOST_ROWS]), width):
+        setting = Setting(part, width)
+        lines += [*[Text()] * bool(lines), setting.heading(), *map(setting.line, part.rows)]
+    if len(table.rows) > MOST_ROWS:
+        lines.append(plain(f"and {len(table.rows) - MOST_ROWS:,} more: `tracetui replay` shows them all.", MUTED))
+    return lines + [line for remark in remarks for line in wrapped(plain(remark, MUTED), width)]
