@@ -9,7 +9,7 @@ from benchmarks.running import show
 from tracetui.analysis.engine import Engine
 from tracetui.collector.source_code import Sources
 from tracetui.collector.spool.parser import SpoolParser
-from tracetui.collector.spool.site_ids import Catalogue
+from tracetui.collector.spool.site_ids import SiteIds
 from tracetui.events import types as ev
 from tracetui.job.paths import create_private
 from tracetui_probes.native_log import MODULES, MessageFilter
@@ -35,9 +35,7 @@ def _rate(folder, replicas, collectives):
     t, steps = ev.now(), 1_000_000 // (4 * replicas * collectives + 2)
     engine = Engine(create_private(Path(folder) / f"{replicas}-{collectives}"), 2**40, 0, print)
     engine.add(ev.Process(t=t, process=1, host="", pid=1, traced=True))
-    parser = SpoolParser(
-        Catalogue(1, engine.add, Sources(engine.add, "/")), engine.add, MessageFilter(0, list(MODULES))
-    )
+    parser = SpoolParser(SiteIds(1, engine.add, Sources(engine.add, "/")), engine.add, MessageFilter(0, list(MODULES)))
     sites = [
         {"kind": "call", "devices": [f"CPU:{n}" for n in range(replicas)]},
         {"kind": "all-reduce", "size": replicas},
@@ -51,8 +49,8 @@ def _rate(folder, replicas, collectives):
     began = time.process_time()
     for number, chunk in enumerate(chunks, 1):
         parser.feed(chunk, t)
-        engine.add_spans(parser.flight.rows)
-        parser.flight.rows = []
+        engine.add_spans(parser.spans.rows)
+        parser.spans.rows = []
         if number % 10 == 0:
             engine.review(now := t + 1000 * steps * number // len(chunks))
             engine.flush(now)

@@ -173,8 +173,8 @@ class SyntheticJob:
             self.now += SECOND
             self.flush()
             self.engine.review(self.now)
-            if self.engine.ledger.wants_stacks:
-                self.engine.ledger.wants_stacks = False
+            if self.engine.tracker.wants_stacks:
+                self.engine.tracker.wants_stacks = False
                 self.take_stacks(culprit)
                 self.engine.review(self.now)
             self.engine.flush(self.now, SECOND)

@@ -149,7 +149,7 @@ def test_a_job_whose_members_all_come_in_time_gets_no_finding(tmp_path_factory, 
         job.release()
     model = job.engine.model
     assert [history.collectives for history in model.histories.values()] == [len(delays)] * 3
-    assert (model.meetings, job.engine.roster.findings()) == ({}, [])
+    assert (model.collectives, job.engine.roster.findings()) == ({}, [])
 
 
 @settings(max_examples=40)
@@ -168,7 +168,7 @@ def test_a_failure_that_training_survives_clears_and_hides_no_later_hang(job):
     for _ in range(16):
         job.engine.add_spans([(n, CALL, 0, 1, ev.STEP, job.now, 0, job.now + 1, ev.DONE) for n in (1, 2)])
         job.after(0.25)
-    assert (job.standing(), job.engine.ledger.blocked_since) == ([], None)
+    assert (job.standing(), job.engine.tracker.blocked_since) == ([], None)
     assert [finding.kind for finding in job.after(6)] == ["no-progress"]
 
 

@@ -14,7 +14,7 @@ from tracetui.errors import UserError
 from tracetui.events import types as ev
 from tracetui.events.types import SECOND
 from tracetui.hub import protocol
-from tracetui.hub.client import Uplink
+from tracetui.hub.client import HubClient
 from tracetui.hub.viewer_client import HubControl
 from tracetui.job import hub_address
 from tracetui.recording.reader import Recording
@@ -26,11 +26,11 @@ class Host(Simulated):
     def __init__(self, folder, index, address, key=KEY):
         super().__init__(folder / f"host-{index}.ttrace", local=[index], start=ev.now() - SECOND, host=f"node-{index}")
         self.said, self.dumps = [], []
-        self.uplink = Uplink(address, key, self.path, False, self.said.append, self.dumps.append)
+        self.hub_client = HubClient(address, key, self.path, False, self.said.append, self.dumps.append)
 
     def pump(self):
         self.engine.flush(ev.now(), heartbeat=SECOND)
-        self.uplink.exchange(ev.now())
+        self.hub_client.exchange(ev.now())
 
 
 def pumping(hosts, condition):
@@ -54,15 +54,15 @@ def test_hosts_that_start_first_are_diagnosed_together_and_a_viewer_can_watch_an
         host.pump()
     hosts[0].wait_in(0)
     hub = start_hub(jobs, address)
-    hub.wait(pumping(hosts, lambda: all(host.uplink.findings and host.dumps for host in hosts)))
-    assert [blamed(finding) for finding in hosts[0].uplink.findings] == [["worker:1"]]
+    hub.wait(pumping(hosts, lambda: all(host.hub_client.findings and host.dumps for host in hosts)))
+    assert [blamed(finding) for finding in hosts[0].hub_client.findings] == [["worker:1"]]
 
     viewer = HubControl(address, KEY, jobs.folder / "mirror.ttrace")
     viewer.copy_so_far(lambda copied: None)
     mirror = Recording(jobs.folder / "mirror.ttrace")
     hub.wait(pumping(hosts, lambda: (viewer.watch(), mirror.refresh(), mirror.roster.findings())[2]))
     viewer.stop()
-    hub.wait(pumping(hosts, lambda: all(host.uplink.state.ending for host in hosts)))
+    hub.wait(pumping(hosts, lambda: all(host.hub_client.state.ending for host in hosts)))
     hub.process.send_signal(signal.SIGTERM)
     assert hub.finish() == 0
     assert counts(hub.report()) == [(20, 20)] * 2
@@ -72,7 +72,7 @@ def test_a_wrong_key_can_neither_send_nor_read_and_is_told_so(jobs, address):
     hub, stranger = start_hub(jobs, address), Host(jobs.folder, 0, address, b"another")
     hub.wait(pumping([stranger], lambda: stranger.said and "wrong key" in hub.stderr))
     assert "refuses this key" in stranger.said[0]
-    assert (stranger.uplink.state, hub.recording().roster.members) == (None, {})
+    assert (stranger.hub_client.state, hub.recording().roster.members) == (None, {})
     done = tracetui("attach", address, env={"TRACETUI_KEY": "another"})
     assert (done.returncode, "refuses this key" in done.stderr) == (2, True)
 
@@ -87,7 +87,7 @@ def test_a_hub_needs_a_key_and_a_free_port(jobs, address):
 def test_another_job_is_turned_away(jobs, address):
     hub, (ours, theirs) = start_hub(jobs, address), (Host(jobs.folder, index, address) for index in range(2))
     hub.wait_on(pumping([ours], lambda recording: recording.roster.members))
-    theirs.uplink.cluster = ["elsewhere:2222"]
+    theirs.hub_client.cluster = ["elsewhere:2222"]
     hub.wait(pumping([ours, theirs], lambda: theirs.said))
     assert "serves another job" in theirs.said[0]
 

@@ -13,7 +13,7 @@ from tracetui.collector.processes.stacks import parse_dump
 from tracetui.collector.source_code import Sources
 from tracetui.collector.spool.log_lines import line_time
 from tracetui.collector.spool.parser import SpoolParser
-from tracetui.collector.spool.site_ids import Catalogue
+from tracetui.collector.spool.site_ids import SiteIds
 from tracetui.events import types as ev
 from tracetui_probes.masking import mask_command, mask_credentials, mask_source, mask_values
 from tracetui_probes.native_log import MODULES, MessageFilter
@@ -41,8 +41,8 @@ def declare(kind, /, **fields):
 
 
 def parser_for(emit, level=0, visible_gpus=""):
-    catalogue = Catalogue(1, emit, Sources(emit, "/"))
-    return SpoolParser(catalogue, emit, MessageFilter(level, list(MODULES)), visible_gpus)
+    ids = SiteIds(1, emit, Sources(emit, "/"))
+    return SpoolParser(ids, emit, MessageFilter(level, list(MODULES)), visible_gpus)
 
 
 @given(
@@ -60,13 +60,13 @@ def test_interleaved_ops_pair_up_however_the_spool_is_cut(style, ops, random):
     parser, cut = parser_for(events.append), random.randint(0, len(lines))
     assert parser.feed(b"".join(lines[:cut]), T0) + parser.feed(b"".join(lines[cut:]), T0) == b""
     devices = {event.id: event.device for event in events if isinstance(event, ev.Track)}
-    spans = [ev.Span(*row) for row in parser.flight.rows]
+    spans = [ev.Span(*row) for row in parser.spans.rows]
     expected = {
         (f"CPU:{device}", instance, turn) for device, instance in ops for turn in range(ops.count((device, instance)))
     }
-    assert sorted((devices[span.track], span.instance, span.turn) for span in spans) == sorted(expected)
+    assert sorted((devices[span.track], span.instance, span.repeat) for span in spans) == sorted(expected)
     assert all(T0 <= span.begin < span.start < span.end for span in spans)
-    assert (parser.flight.open_rows(), parser.unreadable) == ([], 0)
+    assert (parser.spans.open_rows(), parser.unreadable) == ([], 0)
 
 
 @given(st.integers(-48, 56), st.integers(0, 10**12), st.integers(-400 * 10**6, 400 * 10**6))
@@ -88,8 +88,8 @@ def test_nothing_in_a_spool_stops_the_collector(tmp_path_factory, pieces):
     job = Simulated(tmp_path_factory.mktemp("job") / "job.ttrace", workers=1)
     parser = parser_for(job.add)
     assert b"\x1e" not in parser.feed(b"".join(pieces), T0)
-    parser.flight.cut(T0)
-    job.engine.add_spans(parser.flight.rows)
+    parser.spans.cut(T0)
+    job.engine.add_spans(parser.spans.rows)
     job.after(1)
     assert job.finish().stat().st_size
 
@@ -123,7 +123,7 @@ def gather_on_four_gpus(tmp_path, nccl_lines):
     lines += [absl(T0 + 1 + n, line, "nccl_manager") for n, line in enumerate(nccl_lines)]
     parser = parser_for(job.add)
     assert parser.feed(b"".join(lines), T0) == b""
-    job.engine.model.set_open(0, parser.flight.open_rows())
+    job.engine.model.set_open(0, parser.spans.open_rows())
     return job.after(22)
 
 

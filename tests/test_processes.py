@@ -6,7 +6,7 @@ import pytest
 from harness import wait_until
 
 from tracetui.collector.processes import procfs
-from tracetui.collector.processes.monitor import Watched
+from tracetui.collector.processes.monitor import ProcessMonitor
 from tracetui.events import types as ev
 
 
@@ -16,7 +16,7 @@ def test_a_zombie_gives_its_status_and_the_cgroups_counter_its_killer(tmp_path, 
     counters.write_text("oom 9\noom_kill 4\n")
     monkeypatch.setattr(procfs, "memory_counters", lambda pid: counters)
     with subprocess.Popen(["sleep", "600"]) as process:
-        watched = Watched(process.pid, "host")
+        watched = ProcessMonitor(process.pid, "host")
         watched.sample(watched.living(), ev.now())
         counters.write_text(f"oom 9\noom_kill {kills}\n")
         process.kill()

@@ -190,7 +190,7 @@ import os, signal, socket, sys
 sys.modules.update(dict.fromkeys(["resource", "psutil", "zmq", "tracetui.collector", "tracetui_probes.spool"]))
 del os.O_PATH, os.pread, os.pwrite, signal.SIGRTMAX, signal.SIGUSR1, signal.SIGHUP, socket.SO_PEERCRED
 import tracetui.cli.commands.view, tracetui.analysis.merge, tracetui.cli.app
-tracetui.cli.main()
+tracetui.cli.app.main()
 """
     done = subprocess.run([sys.executable, "-c", source, "report", hang], capture_output=True, text=True)
     assert (done.returncode, done.stderr, "STALL" in done.stdout) == (1, "", True)

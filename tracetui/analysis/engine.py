@@ -7,7 +7,7 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from tracetui.diagnosis.tracker import Ledger
+from tracetui.diagnosis.tracker import FindingTracker
 from tracetui.events import types as ev
 from tracetui.model.live import Model
 from tracetui.recording import blocks
@@ -22,7 +22,7 @@ class Engine:
         self.model = Model()
         self.roster = self.model.roster
         self._clusters: dict[int, dict[str, str]] = {}
-        self.ledger = Ledger(self.model, stall_after)
+        self.tracker = FindingTracker(self.model, stall_after)
         self.writer = Writer(path, self.roster, size_limit, complain)
 
     def add(self, *events: ev.Event) -> None:
@@ -66,7 +66,7 @@ class Engine:
         return isinstance(event, ev.Site) and event.id in self.roster.sites
 
     def review(self, now: int, final: bool = False, impatient: bool = False) -> list[ev.Finding]:
-        findings = self.ledger.review(now, final, impatient)
+        findings = self.tracker.review(now, final, impatient)
         self.add(*findings)
         return findings
 

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from tracetui.analysis.engine import Engine
-from tracetui.analysis.multi_host import Gathering
+from tracetui.analysis.multi_host import MultiHost
 from tracetui.errors import UserError
 from tracetui.events import types as ev
 from tracetui.recording.blocks import EVENT_KINDS, Kind
@@ -51,7 +51,7 @@ def _ends(recording: Recording) -> dict[tuple[int, ...], int]:
     for block in recording.index[Kind.SPANS]:
         rows = recording.rows(block)
         done = rows[(rows[:, ev.GROUP] != 0) & (rows[:, ev.STATUS] == ev.DONE)].tolist()
-        ends |= {tuple(row[ev.GROUP : ev.TURN + 1]): row[ev.END] for row in done}
+        ends |= {tuple(row[ev.GROUP : ev.REPEAT + 1]): row[ev.END] for row in done}
         if len(ends) > _SAMPLED_ROWS:
             break
     return ends
@@ -88,7 +88,7 @@ def merge(recordings: Sequence[Recording], target: Path, progress: Callable[[flo
         raise UserError(f"merging failed: {text.partition('. ')[0]}")
 
     engine = Engine(target, 2**60, stall_after, complain)
-    gathering = Gathering(engine, lambda t: engine.review(t, final=True))
+    hosts = MultiHost(engine, lambda t: engine.review(t, final=True))
     queue = sorted(
         (block.last + offsets[source].offset, block.number, source, block)
         for source, recording in enumerate(recordings)
@@ -103,14 +103,14 @@ def merge(recordings: Sequence[Recording], target: Path, progress: Callable[[flo
     for position, (t, _, source, block) in enumerate(queue):
         if t - reviewed >= _STEP and t > now:
             for number, recording in enumerate(recordings):
-                gathering.set_contact(number, recording.end + offsets[number].offset < now - 2 * ev.SECOND, now)
+                hosts.set_contact(number, recording.end + offsets[number].offset < now - 2 * ev.SECOND, now)
             engine.review(now)
             engine.flush(now)
             reviewed = t
             progress(position / len(queue))
         now = max(t, now)
-        gathering.take(source, block, recordings[source].stored(block), offsets[source].offset)
-    if outcome := gathering.outcome(now):
+        hosts.take(source, block, recordings[source].stored(block), offsets[source].offset)
+    if outcome := hosts.outcome(now):
         engine.add(outcome)
     engine.review(now, final=True)
     engine.flush(now, last=True)

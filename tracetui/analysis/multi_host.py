@@ -21,7 +21,7 @@ class Part:
     lost: bool = False
 
 
-class Gathering:
+class MultiHost:
     def __init__(self, engine: Engine, conclude: Callable[[int], object]) -> None:
         """`conclude` makes the last diagnosis before the job is ended."""
         self.engine = engine

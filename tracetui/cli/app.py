@@ -13,7 +13,7 @@ from typer import Argument, Option
 
 from tracetui import __version__
 from tracetui.cli import units
-from tracetui.errors import UserError, say
+from tracetui.errors import DEBUG_VARIABLE, UserError, say, start_debug_log
 from tracetui.job.settings import DEFAULT_SIZE_LIMIT
 
 app = typer.Typer(
@@ -57,8 +57,13 @@ def _options(
     version: Annotated[
         bool, Option("--version", callback=_print_version, is_eager=True, help="Show the version.")
     ] = False,
+    debug: Annotated[
+        str | None, Option(metavar="FILE", help=f"Log tracetui's own errors there. Also {DEBUG_VARIABLE}.")
+    ] = None,
 ) -> None:
-    pass
+    if debug:
+        os.environ[DEBUG_VARIABLE] = debug
+    start_debug_log()
 
 
 @app.command(context_settings=_TAKES_A_COMMAND)

@@ -7,10 +7,12 @@ import socket
 import sys
 from pathlib import Path
 
+from tracetui.errors import start_debug_log
 from tracetui.job.settings import Settings, remove_folder
 
 
 def main() -> None:
+    start_debug_log()
     folder = Path(sys.argv[1])
     listener, channel = (socket.socket(fileno=int(word)) for word in sys.argv[2:4])
     settings = Settings.load(folder)

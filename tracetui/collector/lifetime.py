@@ -11,8 +11,8 @@ from contextlib import suppress
 import psutil
 
 from tracetui.collector.processes import procfs
-from tracetui.collector.processes.monitor import Watched
-from tracetui.collector.processes.registry import Crew
+from tracetui.collector.processes.monitor import ProcessMonitor
+from tracetui.collector.processes.registry import ProcessRegistry
 from tracetui.collector.processes.untraced import is_python
 from tracetui.events import types as ev
 from tracetui.job.kill import descendants, end_processes, is_alive
@@ -24,17 +24,17 @@ _STRAGGLERS = 300_000
 
 class Lifetime:
     def __init__(
-        self, settings: Settings, channel: socket.socket, crew: Crew, on_signal: Callable[[int], None]
+        self, settings: Settings, channel: socket.socket, registry: ProcessRegistry, on_signal: Callable[[int], None]
     ) -> None:
         self.channel = channel
         self.code: int | None = None
         self.command_ended_at = 0
         self.supervised = not settings.installed
         self._root = settings.root
-        self._crew = crew
+        self._registry = registry
         self._on_signal = on_signal
         self._spared = {os.getpid()}
-        self._commands = [Watched(settings.root, crew.host)] if settings.installed else []
+        self._commands = [ProcessMonitor(settings.root, registry.host)] if settings.installed else []
         self._orphans: set[psutil.Process] = set()
         self._killer: threading.Thread | None = None
         self._staying = False
@@ -51,11 +51,11 @@ class Lifetime:
             return False
         first, *rest = map(int, numbers)
         if word == b"started":
-            self._commands.append(Watched(first, self._crew.host))
-        elif word == b"witness":
+            self._commands.append(ProcessMonitor(first, self._registry.host))
+        elif word == b"spare":
             self._spared = {os.getpid(), first}
         elif word == b"reaped":
-            self._crew.reaped(first, rest[0])
+            self._registry.reaped(first, rest[0])
         elif word == b"signal":
             self._on_signal(first)
         elif word == b"finished":
@@ -70,8 +70,8 @@ class Lifetime:
 
     def processes(self) -> set[psutil.Process]:
         found = descendants(self._root, self._spared) if self.supervised else set()
-        known = [*self._crew.living.values(), *self._commands]
-        for pid in [watched.pid for watched in known if watched.living()] + [
+        known = [*self._registry.living.values(), *self._commands]
+        for pid in [monitor.pid for monitor in known if monitor.living()] + [
             p.pid for p in self._orphans if is_alive(p)
         ]:
             with suppress(psutil.Error):
@@ -81,7 +81,7 @@ class Lifetime:
 
     def suspended(self) -> bool:
         """By Ctrl-Z or a scheduler, which is no hang."""
-        stat = procfs.stat(self._root) if self.supervised and self._crew.all_stopped() else None
+        stat = procfs.stat(self._root) if self.supervised and self._registry.all_stopped() else None
         return bool(stat and stat.stopped)
 
     def end(self, code: int | None, grace: float, complain: Callable[[str], None]) -> None:
@@ -100,11 +100,11 @@ class Lifetime:
             return False
         if self._killer and self._killer.is_alive():
             return False
-        self._crew.accept()
+        self._registry.accept()
         if (
-            self._crew.living
+            self._registry.living
             or any(map(is_alive, self._orphans))
-            or any(watched.living() for watched in self._commands)
+            or any(monitor.living() for monitor in self._commands)
         ):
             if self.command_ended_at and now - self.command_ended_at > _STRAGGLERS and not self._staying:
                 self._staying = True

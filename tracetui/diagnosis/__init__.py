@@ -7,7 +7,7 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from tracetui.diagnosis.rules import deaths, divergence, notes, standstill, startup, waiting
-from tracetui.diagnosis.snapshot import Scene
+from tracetui.diagnosis.snapshot import Snapshot
 from tracetui.events import types as ev
 from tracetui.model.live import Model
 
@@ -34,13 +34,13 @@ class Diagnosis(NamedTuple):
 
 
 def diagnose(model: Model, now: int, stall_after: int = 0) -> Diagnosis:
-    scene = Scene(model, now, stall_after)
-    incident = next(filter(None, (rule(scene) for rule in _RULES)), None)
-    diverged = None if incident and incident.kind in _MISCONFIGURED else divergence.first_divergence(scene, incident)
-    blocked = incident is not None and (incident.severity != "failure" or scene.anyone_blocked())
-    findings = notes.notes(scene)
+    job = Snapshot(model, now, stall_after)
+    incident = next(filter(None, (rule(job) for rule in _RULES)), None)
+    diverged = None if incident and incident.kind in _MISCONFIGURED else divergence.first_divergence(job, incident)
+    blocked = incident is not None and (incident.severity != "failure" or job.anyone_blocked())
+    findings = notes.notes(job)
     if diverged and incident and _explains(diverged, incident):
-        hangs = incident.severity == "stall" and incident.meeting == diverged.meeting
+        hangs = incident.severity == "stall" and incident.collective == diverged.collective
         severity = "deadlock" if hangs else incident.severity if incident.severity != "stall" else "mismatch"
         evidence = [*diverged.evidence, f"What followed: {incident.summary}"]
         findings[INCIDENT] = replace(diverged, severity=severity, evidence=evidence)

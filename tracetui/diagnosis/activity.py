@@ -6,7 +6,7 @@ import re
 from typing import NamedTuple
 
 from tracetui.diagnosis import wording
-from tracetui.diagnosis.snapshot import Scene, cited, nearest
+from tracetui.diagnosis.snapshot import Snapshot, cited, nearest
 from tracetui.events import types as ev
 from tracetui.events.types import Frames
 from tracetui.model.roster import Member
@@ -66,14 +66,14 @@ _EXECUTING = ("/eager/execute.py", "/gen_collective_ops.py", "/client/session.py
 _INPUT_FUNCTIONS = ("generator_py_func", "generator_next_fn", "_next_internal")
 
 
-def _threads(scene: Scene, member: Member) -> list[ev.Thread]:
+def _threads(job: Snapshot, member: Member) -> list[ev.Thread]:
     """The threads that bear on the hang, the most telling first."""
-    samples = scene.model.stacks.get(member.id)
+    samples = job.model.stacks.get(member.id)
     if not samples:
         return []
     threads = [thread for thread in samples[-1].threads if any(frame.user for frame in thread.frames)]
-    in_tensorflow = {span.instance for span in scene.activities(member)}
-    turn = scene.inside(member, "turn")
+    in_tensorflow = {span.instance for span in job.activities(member)}
+    turn = job.inside(member, "turn")
 
     def rank(thread: ev.Thread) -> int:
         # While TensorFlow runs, what holds it up is a replica's turn, or Python that it called back.
@@ -94,13 +94,13 @@ def _blocker(thread: ev.Thread) -> tuple[str, str] | None:
     return None
 
 
-def _forked_child(scene: Scene, member: Member) -> Doing | None:
-    for child in scene.roster.members.values():
+def _forked_child(job: Snapshot, member: Member) -> Doing | None:
+    for child in job.roster.members.values():
         stuck = child.helper and child.process.forked and not child.exit and child.worker == member.worker
-        calls = [span for span in scene.activities(child) if scene.now - span.begin > ev.SECOND] if stuck else []
+        calls = [span for span in job.activities(child) if job.now - span.begin > ev.SECOND] if stuck else []
         if calls and not child.busy:
-            threads = _threads(scene, member)
-            inner = nearest(scene.site(calls[-1]).frames)[:1]
+            threads = _threads(job, member)
+            inner = nearest(job.site(calls[-1]).frames)[:1]
             return Doing(
                 f"is waiting for a forked child (pid {child.process.pid}) that is stuck in "
                 f"TensorFlow{wording.at(inner)}, started",
@@ -111,30 +111,30 @@ def _forked_child(scene: Scene, member: Member) -> Doing | None:
     return None
 
 
-def doing(scene: Scene, member: Member) -> Doing:
-    threads = _threads(scene, member)
-    activities = scene.activities(member)
+def doing(job: Snapshot, member: Member) -> Doing:
+    threads = _threads(job, member)
+    activities = job.activities(member)
     frames = tuple(frame for thread in threads[:2] for frame in nearest(thread.frames))
-    frames = frames or (cited(scene.site(activities[-1])) if activities else ())
+    frames = frames or (cited(job.site(activities[-1])) if activities else ())
     if member.stopped:
         advice = f"Resume it with `kill -CONT {member.process.pid}` on {member.process.host}, or detach the debugger."
         return Doing("is stopped (SIGSTOP, Ctrl-Z or a debugger)", advice, frames)
-    if child := _forked_child(scene, member):
+    if child := _forked_child(job, member):
         return child
-    if scene.closing_input(member):
+    if job.closing_input(member):
         return Doing(
             "is freeing a tf.data iterator", "That waits for the pipeline's threads, so one of them is blocked.", frames
         )
     blocker = _blocker(threads[0]) if threads else None
     functions = {frame.function for thread in threads[:1] for frame in thread.frames}
-    if scene.inside(member, "input") or not functions.isdisjoint(_INPUT_FUNCTIONS):
+    if job.inside(member, "input") or not functions.isdisjoint(_INPUT_FUNCTIONS):
         how = f", which {blocker[0]}" if blocker else ""
         return Doing(
             f"is waiting for its input pipeline{how}", f"Check what feeds it on {member.process.host}.", frames
         )
-    if scene.inside(member, "import"):
+    if job.inside(member, "import"):
         return Doing("is still importing TensorFlow", "A slow shared file system is the usual cause.", frames)
-    if scene.inside(member, "trace"):
+    if job.inside(member, "trace"):
         text = "is tracing a tf.function" + (f", and {blocker[0]}" if blocker else "")
         return Doing(
             text, "Move slow Python out of the function, or give it an input_signature if it retraces.", frames
@@ -144,8 +144,8 @@ def doing(scene: Scene, member: Member) -> Doing:
         return Doing(f"is {saving}", "Check the storage that it writes to.", frames)
     if blocker:
         return Doing(*blocker, frames)
-    if call := scene.inside(member, "call", "session"):
-        first = not scene.model.calls[call.site]
+    if call := job.inside(member, "call", "session"):
+        first = not job.model.calls[call.site]
         text = "is compiling or running a function for the first time" if first else "is still inside its step"
         return Doing(text, "An op before the collective has not finished; native stacks show which.", frames)
     if any(frame.file.endswith(_EXECUTING) for thread in threads[:1] for frame in thread.frames[:1]):
@@ -156,10 +156,10 @@ def doing(scene: Scene, member: Member) -> Doing:
     return Doing("is idle for an unknown reason", "Look at its stacks.", frames)
 
 
-def observations(scene: Scene, member: Member) -> list[str]:
+def observations(job: Snapshot, member: Member) -> list[str]:
     """Evidence on whether it is stuck or only slow, and on what else went wrong in it."""
     lines = []
-    samples = list(scene.model.stacks.get(member.id, ()))
+    samples = list(job.model.stacks.get(member.id, ()))
     if len(samples) == 2 and samples[0].threads and samples[1].threads:
         places = [{t.id: [f for f in t.frames if f.user] for t in sample.threads} for sample in samples]
         moved = any(frames and places[0].get(thread) != frames for thread, frames in places[1].items())

@@ -9,7 +9,7 @@ from functools import cached_property
 from tracetui.diagnosis import wording
 from tracetui.events import types as ev
 from tracetui.events.types import SECOND, Frames, Party, Span
-from tracetui.model.live import Meeting, Model
+from tracetui.model.live import Collective, Model
 from tracetui.model.roster import Lane, Member, natural
 
 STALL_FLOOR = 5 * SECOND
@@ -27,7 +27,7 @@ def _order(lane: Lane) -> tuple[bool, list[str]]:
     return natural(str(lane))
 
 
-class Scene:
+class Snapshot:
     def __init__(self, model: Model, now: int, stall_after: int) -> None:
         model.settle()
         self.model = model
@@ -66,7 +66,7 @@ class Scene:
         return names
 
     @cached_property
-    def pending(self) -> list[Meeting]:
+    def pending(self) -> list[Collective]:
         return self.model.pending()
 
     @cached_property
@@ -95,7 +95,7 @@ class Scene:
     def anyone_blocked(self) -> bool:
         """After a failure. A process outside any cluster needs nobody, so its work is its own."""
         waits = (m.error("uncaught") or (m.task and (self.activities(m) or m.stopped)) for m in self.living)
-        return any(waits) or any(self.now - meeting.began > SECOND for meeting in self.pending[:1])
+        return any(waits) or any(self.now - collective.began > SECOND for collective in self.pending[:1])
 
     def told_to_end(self, t: int) -> bool:
         ending = self.roster.ending
@@ -134,20 +134,20 @@ class Scene:
                 return WHILE_PREPARING if warming_up else BEFORE_LEARNING
         return 0
 
-    def missing(self, meeting: Meeting) -> list[Lane]:
-        present = {self.lane(span) for span in meeting.spans}
-        if not present or len(present) >= meeting.size > 0:
+    def missing(self, collective: Collective) -> list[Lane]:
+        present = {self.lane(span) for span in collective.spans}
+        if not present or len(present) >= collective.size > 0:
             return []
-        expected = {self.roster.lane(track) for track in self.model.groups[meeting.key[0]]}
-        if len(expected) < meeting.size:  # the group has not met yet
-            task = self.roster.owner(meeting.spans[0].track).task
+        expected = {self.roster.lane(track) for track in self.model.groups[collective.key[0]]}
+        if len(expected) < collective.size:  # the group has not met yet
+            task = self.roster.owner(collective.spans[0].track).task
             workers = [name for name in task.cluster if not name.startswith(("ps:", "evaluator:"))] if task else []
             lanes = self.layout.lanes
             own = {
                 w: [lanes[n] for n in self.layout.lanes_of_worker.get(w, [])] for w in workers or [min(present).worker]
             }
             seen = {lane.worker for lane in expected}
-            if meeting.size == len(own) > 1:
+            if collective.size == len(own) > 1:
                 expected |= {(mine or [Lane(w, "")])[0] for w, mine in own.items() if w not in seen}
             else:
                 expected |= {lane for mine in own.values() for lane in mine}
@@ -215,7 +215,7 @@ def describe(site: ev.Site) -> str:
     return wording.operation(site) + (f" ({wording.purpose(site)})" if site.purpose else "")
 
 
-def label(scene: Scene, meeting: Meeting) -> str:
+def label(job: Snapshot, collective: Collective) -> str:
     """For example `all-reduce 925`."""
-    kind = scene.site(meeting.spans[0]).kind
-    return f"{'gather' if kind == 'all-gather' else kind} {meeting.key[1]}"
+    kind = job.site(collective.spans[0]).kind
+    return f"{'gather' if kind == 'all-gather' else kind} {collective.key[1]}"

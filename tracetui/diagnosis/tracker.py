@@ -49,7 +49,7 @@ def _trim_frames(finding: Finding) -> Finding:
     return replace(finding, culprits=trimmed(finding.culprits), waiting=trimmed(finding.waiting))
 
 
-class Ledger:
+class FindingTracker:
     def __init__(self, model: Model, stall_after: int = 0) -> None:
         self.model = model
         self.stall_after = stall_after
@@ -104,7 +104,7 @@ class Ledger:
         if old.severity in ("stall", "deadlock") and old.began < new.began - SECOND and new.kind == "worker-killed":
             earlier = [line for line in old.evidence if not line.startswith("Then ")]
             return replace(old, t=new.t, evidence=[*earlier, f"Then {new.summary}."])
-        if new.kind == old.kind == "absent-member" and new.severity == "failure" and old.meeting == new.meeting:
+        if new.kind == old.kind == "absent-member" and new.severity == "failure" and old.collective == new.collective:
             # The culprit has moved on or died since; what it was doing during the wait is the cause.
             return replace(new, advice=old.advice, culprits=old.culprits) if old.culprits[0].frames else new
         return new

@@ -8,18 +8,30 @@ from __future__ import annotations
 
 import hashlib
 import time
-from typing import Annotated, Literal, NamedTuple
+from typing import Annotated, NamedTuple
 
 import msgspec
 from msgspec import Meta, Struct
+
+from tracetui.events.kinds import (
+    Fate,
+    FindingKind,
+    MilestoneKind,
+    OccupationKind,
+    PortState,
+    Purpose,
+    Role,
+    Severity,
+    SiteKind,
+)
 
 SECOND = 1_000_000
 Time = Annotated[int, Meta(ge=0, le=2**57)]
 Id = Annotated[int, Meta(ge=0, le=2**62)]
 Count = Annotated[int, Meta(ge=0, le=2**62)]
 Shape = Annotated[tuple[Annotated[int, Meta(ge=-1, le=2**62)] | None, ...], Meta(max_length=254)] | None
-Severity = Literal["deadlock", "failure", "mismatch", "stall", "note"]
-SEVERITIES: tuple[Severity, ...] = ("deadlock", "failure", "mismatch", "stall", "note")
+CollectiveKey = tuple[int, int, int]
+"""Group, instance and repeat."""
 
 
 def now() -> int:
@@ -39,17 +51,27 @@ class Span(NamedTuple):
     """The cluster's hash and the group key, or 0 if this is no collective."""
     instance: int
     """The instance key, or the thread."""
-    turn: int
-    """How often this replica used the key before, or the flags STEP and INFERRED."""
+    repeat: int
+    """How often this replica used the key before. An activity keeps its flags here."""
     begin: int
     start: int
     """When a collective's group was resolved; 0 until then."""
     end: int
     status: int
 
+    @property
+    def flags(self) -> int:
+        """STEP and INFERRED, for an activity."""
+        return self.repeat
+
+    @property
+    def key(self) -> CollectiveKey:
+        return self.group, self.instance, self.repeat
+
 
 Row = tuple[int, int, int, int, int, int, int, int, int]
-TRACK, SITE, GROUP, INSTANCE, TURN, BEGIN, START, END, STATUS = range(9)
+TRACK, SITE, GROUP, INSTANCE, REPEAT, BEGIN, START, END, STATUS = range(9)
+FLAGS = REPEAT
 DONE, FAILED, SKIPPED, CUT, OPEN, NCCL_QUEUED, NCCL_LAUNCHED = range(7)
 """CUT: its process ended first. From OPEN on, the span has not ended."""
 STEP, INFERRED = 1, 2
@@ -113,12 +135,12 @@ class Site(Event, kw_only=True):
     """A place in the program, and what is done there."""
 
     id: Id
-    kind: str
+    kind: SiteKind
     frames: Frames = ()
     inner: Count = 0
     """How many of the frames lie inside a traced function; the next one calls it."""
     name: str = ""
-    purpose: str = ""
+    purpose: Purpose = Purpose.NONE
     variable: str = ""
     op: str = ""
     dtype: str = ""
@@ -141,8 +163,7 @@ class Task(ProcessEvent, kw_only=True):
     name: str
     cluster: dict[str, str]
     """Stored empty where it is the same as the previous Task's."""
-    role: str
-    """member, coordinator or server."""
+    role: Role
     leader: bool = True
     frames: Frames = ()
     proxies: dict[str, str] = {}
@@ -154,9 +175,7 @@ class Strategy(ProcessEvent, kw_only=True):
 
 
 class Milestone(ProcessEvent, kw_only=True):
-    """Something that happened to a process. docs/recording.md lists the names."""
-
-    name: str
+    name: MilestoneKind
     detail: str = ""
 
 
@@ -168,8 +187,7 @@ class Raised(ProcessEvent, kw_only=True):
     exception: str
     message: str
     frames: Frames
-    fate: str
-    """uncaught, escaped (from a TensorFlow call) or thread."""
+    fate: Fate
     inside: str = ""
     """The package that the user's innermost frame had called."""
 
@@ -215,9 +233,9 @@ class Source(Event, kw_only=True):
 
 
 class Ports(Event, kw_only=True):
-    """For declared tasks that are not traced here: closed or open on this host, or remote."""
+    """For declared tasks that are not traced here."""
 
-    tasks: dict[str, str]
+    tasks: dict[str, PortState]
 
 
 class Ending(Event, kw_only=True):
@@ -291,18 +309,21 @@ class Output(Event, kw_only=True):
 
 
 class Party(Struct, omit_defaults=True):
+    """A culprit of a finding, or someone whom it affects."""
+
     worker: str
     replica: int | None = None
     device: str = ""
     doing: str = ""
     frames: Frames = ()
+    occupation: OccupationKind | None = None
 
 
 class Finding(Event, kw_only=True):
     """One version of a finding; a later one with the same id replaces it."""
 
     id: Id = 0
-    kind: str
+    kind: FindingKind
     severity: Severity
     summary: str
     advice: str
@@ -312,8 +333,8 @@ class Finding(Event, kw_only=True):
     began: Time
     raised: Time = 0
     cleared: Time | None = None
-    meeting: tuple[Id, int, Count] | None = None
-    """The collective that it is about: group, instance and turn."""
+    collective: tuple[Id, int, Count] | None = msgspec.field(default=None, name="meeting")
+    """The key of the collective that it is about."""
 
 
 AnyEvent = (
@@ -323,9 +344,9 @@ AnyEvent = (
 )  # fmt: skip
 
 
-def by_importance(finding: Finding) -> tuple[bool, bool, int, int]:
-    return finding.cleared is not None, finding.severity == "note", SEVERITIES.index(finding.severity), finding.raised
+def by_importance(finding: Finding) -> tuple[bool, int, int]:
+    return finding.cleared is not None, list(Severity).index(finding.severity), finding.raised
 
 
 def stands(finding: Finding) -> bool:
-    return finding.cleared is None and finding.severity != "note"
+    return finding.cleared is None and finding.severity != Severity.NOTE

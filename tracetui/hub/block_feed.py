@@ -17,7 +17,7 @@ class Batch(NamedTuple):
     caught_up: bool
 
 
-class Feed:
+class BlockFeed:
     def __init__(self, path: Path) -> None:
         self._path = path
         self._file = path.open("rb", buffering=0)

@@ -13,7 +13,7 @@ import msgspec
 
 from tracetui.events import types as ev
 from tracetui.hub import protocol
-from tracetui.hub.block_feed import Feed
+from tracetui.hub.block_feed import BlockFeed
 
 _PING = ev.SECOND
 _RETRY = 2 * ev.SECOND
@@ -21,7 +21,7 @@ _UNREACHED = 30 * ev.SECOND
 _LONGEST_DELAY = 20_000
 
 
-class Uplink:
+class HubClient:
     def __init__(
         self,
         address: str,
@@ -39,7 +39,7 @@ class Uplink:
         self._say = say
         self._dump = dump
         self._endpoint = protocol.Endpoint(address, key)
-        self._feed = Feed(record)
+        self._feed = BlockFeed(record)
         self._host = socket.gethostname()
         self._source = ev.stable_id(os.urandom(16))
         self._began = ev.now()

@@ -14,12 +14,12 @@ from pathlib import Path
 import zmq
 
 from tracetui.analysis.engine import Engine
-from tracetui.analysis.multi_host import Gathering
+from tracetui.analysis.multi_host import MultiHost
 from tracetui.errors import UserError
 from tracetui.events import types as ev
 from tracetui.events.types import SECOND
 from tracetui.hub import protocol
-from tracetui.hub.block_feed import Feed
+from tracetui.hub.block_feed import BlockFeed
 from tracetui.job import paths
 from tracetui.job.settings import Settings
 from tracetui.recording import blocks
@@ -51,8 +51,8 @@ class Hub:
         self._endpoint = endpoint
         self._engine = engine
         self._alerts = alerts
-        self._gathering = Gathering(engine, lambda t: self._diagnose(t, final=True))
-        self._feed = Feed(engine.writer.path)
+        self._hosts = MultiHost(engine, lambda t: self._diagnose(t, final=True))
+        self._feed = BlockFeed(engine.writer.path)
         self._peers: dict[int, _Peer] = {}
         self._began = ev.now()
         self._reviewed = self._flushed = self._watched = self._dump = 0
@@ -62,7 +62,7 @@ class Hub:
 
     def is_done(self, now: int) -> bool:
         """Every host has finished, or has long been silent."""
-        parts = self._gathering.parts
+        parts = self._hosts.parts
         quiet = (
             now - p.heard > (SECOND if parts[source].finished else _ABANDONED) for source, p in self._peers.items()
         )
@@ -94,22 +94,22 @@ class Hub:
     def _take_report(self, identity: bytes, report: protocol.Report, now: int) -> None:
         peer = self._peers.setdefault(report.source, _Peer(identity, now))
         if report.cluster and not peer.checked and not self._belongs(report):
-            self._gathering.set_contact(report.source, True, now)
-            del self._peers[report.source], self._gathering.parts[report.source]
+            self._hosts.set_contact(report.source, True, now)
+            del self._peers[report.source], self._hosts.parts[report.source]
             self._endpoint.send(protocol.State(now, refused=True), identity)
             return
         peer.checked = bool(report.cluster)
         peer.identity, peer.heard, peer.revision, peer.alerting = identity, now, report.revision, report.alerting
-        self._gathering.set_contact(report.source, False, now)
+        self._hosts.set_contact(report.source, False, now)
         peer.caught_up = report.caught_up and report.after <= peer.acknowledged
         if report.after <= peer.acknowledged and report.blocks:
             self._note_clock(report, now)
             data = io.BytesIO(report.blocks)
             for block in blocks.scan(data, 0):
                 if block.number > peer.acknowledged:
-                    self._gathering.take(report.source, block, blocks.read_stored(data, block), report.offset)
+                    self._hosts.take(report.source, block, blocks.read_stored(data, block), report.offset)
                     peer.acknowledged = block.number
-        finished = self._gathering.parts[report.source].finished
+        finished = self._hosts.parts[report.source].finished
         if finished and peer.concluded_at is None:
             peer.concluded_at = now + (SECOND if finished.code else 0)  # time for the others to show what a failure did
             self._reviewed = min(self._reviewed, now - _REVIEW)
@@ -126,7 +126,7 @@ class Hub:
             self._engine.add(clock)
 
     def _tell(self, source: int, peer: _Peer, now: int, echo: int = 0) -> None:
-        since = self._engine.ledger.blocked_since
+        since = self._engine.tracker.blocked_since
         state = protocol.State(
             now=ev.now(),
             echo=echo,
@@ -162,12 +162,12 @@ class Hub:
     def _review(self, now: int) -> None:
         present = {source: peer for source, peer in self._peers.items() if now - peer.heard < protocol.SILENCE}
         for source in self._peers.keys() - present.keys():
-            self._gathering.set_contact(source, True, now)
+            self._hosts.set_contact(source, True, now)
         if now - self._began < _RECONNECTING or not all(peer.caught_up for peer in present.values()):
             return  # a host whose past is still arriving would seem to be late
         self._alerter = next((source for source, peer in present.items() if peer.alerting), 0)
         self._reviewed, engine = now, self._engine
-        if not engine.roster.finished and (outcome := self._gathering.outcome(now)):
+        if not engine.roster.finished and (outcome := self._hosts.outcome(now)):
             engine.add(outcome)
         self._diagnose(now, final=engine.roster.finished is not None)
 
@@ -178,8 +178,8 @@ class Hub:
             self._revision, self._findings = ev.stable_id(now), protocol.encode(engine.roster.findings()[:64])
             self._alerts.announce(findings)
             self._flushed = 0
-        if engine.ledger.wants_stacks:
-            engine.ledger.wants_stacks = False
+        if engine.tracker.wants_stacks:
+            engine.tracker.wants_stacks = False
             self._ask_for_stacks(False, now)
         elif findings:
             self._tell_all(now)

@@ -11,7 +11,7 @@ from queue import SimpleQueue
 MOST_QUEUED_BYTES = 64 << 20
 
 
-class Relay:
+class BackgroundWriter:
     def __init__(self, descriptor: int) -> None:
         """It owns the descriptor."""
         self.descriptor = descriptor

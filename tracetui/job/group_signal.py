@@ -14,7 +14,7 @@ _SENDER_LAG_S = 0.05
 """A scheduler signals a job's processes one by one."""
 
 
-class Witness:
+class GroupSignalDetector:
     """An idle process beside the job. It blocks our signals, so those that it was sent stay pending."""
 
     def __init__(self, announce: Callable[[int], None]) -> None:

@@ -13,7 +13,7 @@ from typing import NoReturn
 
 from tracetui.errors import UserError, say
 from tracetui.job import launch
-from tracetui.job.group_signal import Witness
+from tracetui.job.group_signal import GroupSignalDetector
 from tracetui.job.settings import Settings, remove_folder
 
 _PR_SET_CHILD_SUBREAPER = 36
@@ -65,14 +65,14 @@ class Supervisor:
                 raise UserError(f"cannot run {command[0]}: {error.strerror}", 126) from error
             self._running[process.pid] = process
             self._collector.tell("started", process.pid)
-        self._witness = Witness(lambda pid: self._collector.tell("witness", pid))
+        self._group_signals = GroupSignalDetector(lambda pid: self._collector.tell("spare", pid))
 
     def wait(self) -> int:
         """The job's exit code, negative for a signal."""
         try:
             return self._wait()
         finally:
-            self._witness.dismiss()
+            self._group_signals.dismiss()
 
     def _wait(self) -> int:
         while self._running:
@@ -99,7 +99,7 @@ class Supervisor:
             return
         if number in _ENDING:
             self._collector.tell("signal", number)
-        everyone_got_it = self._witness.got(number)
+        everyone_got_it = self._group_signals.got(number)
         for pid in self._running:
             with suppress(ProcessLookupError, PermissionError):
                 if not (everyone_got_it and os.getpgid(pid) == os.getpgrp()):
@@ -110,7 +110,7 @@ class Supervisor:
             if self._interrupts > 1 and self._collector.process.returncode is not None:
                 from tracetui.job.kill import descendants, end_processes
 
-                end_processes(lambda: descendants(os.getpid(), {self._witness.pid}), grace=1)
+                end_processes(lambda: descendants(os.getpid(), {self._group_signals.pid}), grace=1)
         elif number in _ENDING and not self._running:
             leave_as(self._code)
 

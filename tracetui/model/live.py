@@ -10,24 +10,22 @@ from itertools import islice
 from operator import itemgetter
 
 from tracetui.events import types as ev
-from tracetui.events.types import Row, Span
+from tracetui.events.types import CollectiveKey, Row, Span
 from tracetui.model.roster import Member, Roster
 
-Key = tuple[int, int, int]
-"""Group, instance and turn."""
 FORGET_SLOW_AFTER = 6 * 3600 * ev.SECOND
 _HELD_ROWS = 20_000
-_MOST_ODD_MEETINGS = 500
+_MOST_ODD_COLLECTIVES = 500
 _STRAGGLER_WINDOW = 10 * ev.SECOND
 _arrival = itemgetter(ev.BEGIN)
 
 
-class Meeting:
+class Collective:
     """One collective, with each member's part."""
 
     __slots__ = ("ended", "key", "odd", "rows", "site", "size")
 
-    def __init__(self, key: Key, site: int, size: int) -> None:
+    def __init__(self, key: CollectiveKey, site: int, size: int) -> None:
         self.key = key
         self.site = site
         self.size = size
@@ -64,7 +62,7 @@ class Lateness:
 
     began: int = 0
     ended: int = 0
-    meetings: int = 0
+    collectives: int = 0
     last: Counter[int] = field(default_factory=Counter)
     cost: Counter[int] = field(default_factory=Counter)
 
@@ -73,10 +71,10 @@ class Model:
     def __init__(self) -> None:
         self.roster = Roster()
         self.histories: dict[int, History] = defaultdict(History)
-        self.meetings: dict[Key, Meeting] = {}
-        self.odd_meetings: list[Meeting] = []
+        self.collectives: dict[CollectiveKey, Collective] = {}
+        self.odd_collectives: list[Collective] = []
         """Those whose members came from different sites; the first for each pair of sites."""
-        self.failed_meetings: deque[Meeting] = deque(maxlen=64)
+        self.failed_collectives: deque[Collective] = deque(maxlen=64)
         self.groups: dict[int, set[int]] = defaultdict(set)
         self.stacks: dict[int, deque[ev.Stacks]] = defaultdict(lambda: deque(maxlen=2))
         self.gpus: dict[tuple[str, str], deque[ev.GpuSample]] = defaultdict(lambda: deque(maxlen=5))
@@ -114,7 +112,7 @@ class Model:
     def fold(self, spans: Iterable[Row]) -> None:
         histories, longest = self.histories, self._longest
         for row in spans:
-            track, site, group, _, turn, begin, _, end, status = row
+            track, site, group, _, flags, begin, _, end, status = row
             if group:
                 self._join(row)
             if status != ev.DONE:
@@ -134,7 +132,7 @@ class Model:
             else:
                 self.calls[site] += 1
                 self.call_time[site] += end - begin
-                if turn & ev.STEP:
+                if flags & ev.STEP:
                     if history.steps:
                         history.periods.append(end - history.last_step)
                         self.repeats = True
@@ -153,15 +151,15 @@ class Model:
         self._joined_open.discard(source)
 
     def settle(self) -> None:
-        """Put the spans in flight into their meetings. Most end before anyone asks, so this is left until then."""
+        """Put the spans in flight into their collectives. Most end before anyone asks, so this is left until then."""
         for source in self._open.keys() - self._joined_open:
             for row in self._open[source]:
                 if row[ev.GROUP]:
                     self._join(row)
         self._joined_open = set(self._open)
         if self._held > max(_HELD_ROWS, 200 * len(self.histories)):
-            for key in list(islice(self.meetings, len(self.meetings) // 2)):
-                self._held -= len(self.meetings.pop(key).rows)
+            for key in list(islice(self.collectives, len(self.collectives) // 2)):
+                self._held -= len(self.collectives.pop(key).rows)
             self._joined_open.clear()
             self.settle()
 
@@ -171,11 +169,11 @@ class Model:
     def activities(self) -> Iterator[Span]:
         return (Span(*row) for rows in self._open.values() for row in rows if not row[ev.GROUP])
 
-    def pending(self) -> list[Meeting]:
+    def pending(self) -> list[Collective]:
         """The collectives that someone is in, oldest first."""
         rows = sorted((row for row in self.open_rows() if row[ev.GROUP]), key=_arrival)
-        keys = dict.fromkeys(row[ev.GROUP : ev.TURN + 1] for row in rows)
-        return [self.meetings[key] for key in keys if key in self.meetings]
+        keys = dict.fromkeys(row[ev.GROUP : ev.REPEAT + 1] for row in rows)
+        return [self.collectives[key] for key in keys if key in self.collectives]
 
     def longest(self, site: int, now: int) -> int:
         """The longest that this site took, if over a second. For `-site`, the longest pause after it."""
@@ -199,55 +197,55 @@ class Model:
     def _join(self, row: Row) -> None:
         track, site, status = row[ev.TRACK], row[ev.SITE], row[ev.STATUS]
         key = row[2:5]
-        meeting = self.meetings.get(key)
-        if meeting is None:
-            meeting = self.meetings[key] = Meeting(key, site, self.roster.site(site).size)
-        rows = meeting.rows
+        collective = self.collectives.get(key)
+        if collective is None:
+            collective = self.collectives[key] = Collective(key, site, self.roster.site(site).size)
+        rows = collective.rows
         earlier = rows.get(track)
         rows[track] = row
         if earlier is None:
             self._held += 1
             self.groups[key[0]].add(track)
-            if site != meeting.site:
-                self._note_odd(meeting, track, site)
+            if site != collective.site:
+                self._note_odd(collective, track, site)
         if status >= ev.OPEN:
             return
-        if status == ev.FAILED and meeting not in self.failed_meetings:
-            self.failed_meetings.append(meeting)
+        if status == ev.FAILED and collective not in self.failed_collectives:
+            self.failed_collectives.append(collective)
         if earlier is None or earlier[ev.STATUS] >= ev.OPEN:
-            meeting.ended += 1
-        if meeting.ended == meeting.size == len(rows):
-            del self.meetings[key]
+            collective.ended += 1
+        if collective.ended == collective.size == len(rows):
+            del self.collectives[key]
             self._held -= len(rows)
             if status == ev.DONE and len(rows) > 1:
                 self._note_lateness(sorted(rows.values(), key=_arrival))
 
-    def _note_odd(self, meeting: Meeting, track: int, site: int) -> None:
-        other = next(iter(meeting.rows))
+    def _note_odd(self, collective: Collective, track: int, site: int) -> None:
+        other = next(iter(collective.rows))
         # Which side each was on matters for finding a swap; who came first does not.
-        pair = (other, meeting.site, track, site) if other < track else (track, site, other, meeting.site)
-        if not meeting.odd and pair not in self._odd_pairs and len(self.odd_meetings) < _MOST_ODD_MEETINGS:
+        pair = (other, collective.site, track, site) if other < track else (track, site, other, collective.site)
+        if not collective.odd and pair not in self._odd_pairs and len(self.odd_collectives) < _MOST_ODD_COLLECTIVES:
             self._odd_pairs.add(pair)
-            self.odd_meetings.append(meeting)
-            meeting.odd = True
+            self.odd_collectives.append(collective)
+            collective.odd = True
 
     def _note_lateness(self, arrivals: list[Row]) -> None:
         window, track, arrived = self._lateness, arrivals[-1][ev.TRACK], arrivals[-1][ev.BEGIN]
         window.began = window.began or arrived
-        window.meetings += 1
+        window.collectives += 1
         window.last[track] += 1
         # Collectives that overlap are held up by one and the same delay.
         window.cost[track] += max(arrived - max(arrivals[(len(arrivals) - 1) // 2][ev.BEGIN], window.ended), 0)
         window.ended = max(window.ended, arrived)
-        if window.ended - window.began >= _STRAGGLER_WINDOW and window.meetings >= 20:
+        if window.ended - window.began >= _STRAGGLER_WINDOW and window.collectives >= 20:
             self.lateness, self._lateness = window, Lateness()
 
     def _forget_the_dead(self) -> None:
         """A restarted worker counts its instance keys from the start again."""
         dead = {track.id for member in self.roster.members.values() if member.exit for track in member.tracks}
         if dead:
-            for key in [key for key, meeting in self.meetings.items() if not dead.isdisjoint(meeting.rows)]:
-                self._held -= len(self.meetings.pop(key).rows)
+            for key in [key for key, collective in self.collectives.items() if not dead.isdisjoint(collective.rows)]:
+                self._held -= len(self.collectives.pop(key).rows)
             for tracks in self.groups.values():
                 tracks -= dead
             self._joined_open.clear()

@@ -10,9 +10,10 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from tracetui.events import types as ev
+from tracetui.events.kinds import Role, SiteKind
 
 DEFAULT_WORKER = "worker:0"
-UNKNOWN_SITE = ev.Site(t=0, id=0, kind="collective")
+UNKNOWN_SITE = ev.Site(t=0, id=0, kind=SiteKind.COLLECTIVE)
 _MOST_ERRORS = 20
 _RESHAPING = (ev.Process, ev.Track, ev.Task, ev.Strategy)
 
@@ -199,7 +200,7 @@ class Roster:
                 self.last_cluster = event.cluster or self.last_cluster
                 event = replace(event, cluster=self.last_cluster)
                 # A server's task is where collectives run; a strategy made beside it says more.
-                if not (member.task and event.role == "server"):
+                if not (member.task and event.role == Role.SERVER):
                     member.task = event
             case ev.Strategy():
                 member.strategy = event

@@ -93,7 +93,7 @@ def pick(rows: Ints, wanted: NDArray[np.bool_]) -> Ints:
 
 
 def is_step(rows: Ints) -> NDArray[np.bool_]:
-    flagged = (rows[:, ev.GROUP] == 0) & (rows[:, ev.TURN] & ev.STEP != 0)
+    flagged = (rows[:, ev.GROUP] == 0) & (rows[:, ev.FLAGS] & ev.STEP != 0)
     return np.asarray(flagged & (rows[:, ev.STATUS] == ev.DONE))
 
 
@@ -105,14 +105,14 @@ def as_of(rows: Ints, t: int) -> Ints:
     return rows
 
 
-def meeting_keys(rows: Ints) -> Ints:
+def collective_keys(rows: Ints) -> Ints:
     """One number for each row's group, instance and turn."""
-    return rows[:, ev.GROUP] * 0x5851F42D4C957F2D + rows[:, ev.TURN] * 0x2545F4914F6CDD1D + rows[:, ev.INSTANCE]
+    return rows[:, ev.GROUP] * 0x5851F42D4C957F2D + rows[:, ev.REPEAT] * 0x2545F4914F6CDD1D + rows[:, ev.INSTANCE]
 
 
 def collectives(rows: Ints, roster: Roster, now: int) -> Collectives:
     rows = pick(rows, (rows[:, ev.GROUP] != 0) & (rows[:, ev.STATUS] != ev.SKIPPED))
-    keys = meeting_keys(rows)
+    keys = collective_keys(rows)
     _, meeting, present = np.unique(keys, return_inverse=True, return_counts=True)
     latest = np.zeros(len(present), np.int64)
     np.maximum.at(latest, meeting, rows[:, ev.BEGIN])
@@ -157,7 +157,7 @@ def _layers(rows: Ints, roster: Roster, t0: int, t1: int, now: int) -> Ints:
     sites, site_index = _distinct(work[:, ev.SITE])
     site_layers = [_LAYER_OF_KIND.get(roster.site(site).kind, Layer.CALL) for site in sites]
     layer = np.array(site_layers, np.int64)[site_index]
-    layer[work[:, ev.TURN] & ev.INFERRED != 0] = Layer.INFERRED
+    layer[work[:, ev.FLAGS] & ev.INFERRED != 0] = Layer.INFERRED
     end = ends(work, now)
     row, lane = _spread(work[:, ev.TRACK], whole | own)
     parts.append(np.stack([lane, work[row, ev.BEGIN], end[row], layer[row]]))

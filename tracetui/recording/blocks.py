@@ -155,7 +155,7 @@ def decode_rows(content: bytes) -> Rows:
     columns[_DELTA_CODED] = columns[_DELTA_CODED].cumsum(axis=1)
     times = columns[ev.START : ev.END + 1]
     times += (times != 0) * (columns[ev.BEGIN] - 1)
-    if len(content) and (columns[ev.TURN :].min() < 0 or columns[ev.TURN :].max() > 2**57):
+    if len(content) and (columns[ev.REPEAT :].min() < 0 or columns[ev.REPEAT :].max() > 2**57):
         raise Damaged("a block of spans has impossible times")
     return columns.T
 

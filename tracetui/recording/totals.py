@@ -76,7 +76,7 @@ class Totals(Struct):
         tracks, firsts, counts = np.unique(steps[:, ev.TRACK], return_index=True, return_counts=True)
         if not len(tracks):
             return
-        inferred = np.add.reduceat(steps[:, ev.TURN] & ev.INFERRED != 0, firsts, dtype=np.int64)
+        inferred = np.add.reduceat(steps[:, ev.FLAGS] & ev.INFERRED != 0, firsts, dtype=np.int64)
         lasts, recent = firsts + counts - 1, np.minimum(counts - 1, _RECENT_STEPS)
         periods = (steps[lasts, ev.END] - steps[lasts - recent, ev.END]) // np.maximum(recent, 1)
         columns = (tracks, counts, inferred, steps[lasts, ev.END], periods)
@@ -110,11 +110,11 @@ class Totals(Struct):
 
     def _add_calls(self, work: Rows, roster: Roster) -> None:
         for site, mine in _groups(work[:, ev.SITE]):
-            steps = mine[work[mine, ev.TURN] & ev.STEP != 0]
+            steps = mine[work[mine, ev.FLAGS] & ev.STEP != 0]
             if len(steps) or (roster.site(site).kind in _CALLS and not roster.site(site).devices):
                 totals = self.calls.setdefault(site, CallTotals())
                 _tally(totals.tracks, work[steps if len(steps) else mine, ev.TRACK])
-                totals.inferred += int(np.count_nonzero(work[steps, ev.TURN] & ev.INFERRED))
+                totals.inferred += int(np.count_nonzero(work[steps, ev.FLAGS] & ev.INFERRED))
 
     def _add_copies(self, work: Rows, roster: Roster) -> None:
         for site_id, mine in _groups(work[:, ev.SITE]):

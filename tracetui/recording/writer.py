@@ -13,6 +13,7 @@ import msgspec
 import numpy as np
 
 from tracetui.events import types as ev
+from tracetui.events.kinds import Severity
 from tracetui.model import timeline
 from tracetui.model.roster import Roster
 from tracetui.recording import blocks
@@ -130,7 +131,7 @@ class Writer:
         ranges = [
             (max(moment - AROUND_FINDINGS, 0), moment + AROUND_FINDINGS)
             for finding in self.roster.findings()
-            if finding.severity != "note"
+            if finding.severity != Severity.NOTE
             for moment in {finding.began, finding.raised}
         ]
         keep, cutoff = self._worth_keeping(list(blocks.scan(self._file, len(blocks.FILE_HEADER))), ranges)

@@ -10,7 +10,7 @@ from tracetui.events import types as ev
 from tracetui.recording.reader import Recording
 from tracetui.ui.playhead import Mode, Playhead
 from tracetui.views import collective_search, health
-from tracetui.views.collective_search import Meeting
+from tracetui.views.collective_search import RecordedCollective
 from tracetui.views.health import Health
 from tracetui.views.moment import Moment
 
@@ -31,7 +31,7 @@ class Session:
         self.job = job
         self.clock = clock
         self.playhead = Playhead(recording)
-        self.selection: Meeting | None = None
+        self.selection: RecordedCollective | None = None
         self.collector_gone = False
         self.stopping = False
         self._heard = self._ticked = clock()
@@ -87,7 +87,7 @@ class Session:
             if playhead.t >= self.recording.end and playhead.mode is not Mode.PAUSED:
                 playhead.mode = Mode.FOLLOWING if self.live else Mode.PAUSED
             if self.selection and not self.selection.ended:
-                self.selection = Meeting(self.recording, self.selection.key, self.selection.around)
+                self.selection = RecordedCollective(self.recording, self.selection.key, self.selection.around)
         return changed
 
     def _listen(self, now: float) -> bool:
@@ -171,7 +171,7 @@ class Session:
             found = collective_search.preceding(self.recording, t) or collective_search.following(self.recording, t)
         return self.select(found)
 
-    def select(self, found: Meeting | None) -> bool:
+    def select(self, found: RecordedCollective | None) -> bool:
         """Move to its last arrival, and zoom so that its parts can be told apart."""
         if found is None or not found.spans:
             return False

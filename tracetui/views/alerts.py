@@ -10,7 +10,8 @@ from collections.abc import Iterable
 
 from tracetui.diagnosis import wording
 from tracetui.events import types as ev
-from tracetui.job.background_writer import Relay
+from tracetui.events.kinds import Severity
+from tracetui.job.background_writer import BackgroundWriter
 from tracetui.views.json_report import finding_facts
 from tracetui.views.verdict import verdict_text
 from tracetui_probes.spool import memory_file
@@ -21,7 +22,7 @@ class Alerts:
         self._command = on_finding
         self._cwd = cwd
         self._print_findings = print_findings
-        self._stderr = Relay(os.dup(2))
+        self._stderr = BackgroundWriter(os.dup(2))
         self._told: dict[int, tuple[str, str]] = {}
         self._said: set[str] = set()
 
@@ -36,20 +37,20 @@ class Alerts:
         for finding in findings:
             told = self._told.get(finding.id)
             if finding.cleared is not None:
-                if self._told.pop(finding.id, None) and finding.severity != "note" and self._print_findings:
+                if self._told.pop(finding.id, None) and finding.severity != Severity.NOTE and self._print_findings:
                     self.say(f"cleared after {wording.duration(finding.cleared - finding.began)}: {finding.summary}")
             elif told != (finding.kind, finding.severity):
                 self._told[finding.id] = finding.kind, finding.severity
                 if self._print_findings:
                     self.say(
                         f"{finding.summary}. {finding.advice}".strip()
-                        if finding.severity == "note"
+                        if finding.severity == Severity.NOTE
                         else verdict_text(finding)
                     )
                 if (
                     self._command
                     and run_command
-                    and finding.severity != "note"
+                    and finding.severity != Severity.NOTE
                     and (not told or told[1] != finding.severity)
                 ):
                     self._run(self._command, finding)

@@ -7,8 +7,8 @@ from itertools import islice
 import numpy as np
 
 from tracetui.events import types as ev
+from tracetui.events.types import CollectiveKey
 from tracetui.model import timeline
-from tracetui.model.live import Key
 from tracetui.recording.blocks import NO_ROWS, Rows
 from tracetui.recording.reader import Recording
 
@@ -17,14 +17,14 @@ _SKEW = ev.SECOND // 5
 """Members end a little apart, and so in different blocks."""
 
 
-class Meeting:
-    def __init__(self, recording: Recording, key: Key, around: int) -> None:
+class RecordedCollective:
+    def __init__(self, recording: Recording, key: CollectiveKey, around: int) -> None:
         """`around`: when any member was in it."""
         self.key, self.around = key, around
         found: dict[int, ev.Span] = {}
         blocks_since = 0
         for rows in islice(recording.spans_after(around - _SKEW), _MOST_BLOCKS):
-            own = rows[(rows[:, ev.GROUP : ev.TURN + 1] == key).all(axis=1)].tolist()
+            own = rows[(rows[:, ev.GROUP : ev.REPEAT + 1] == key).all(axis=1)].tolist()
             found |= {row[ev.TRACK]: ev.Span(*row) for row in own}
             if found and all(span.status < ev.OPEN for span in found.values()):
                 blocks_since += 1
@@ -42,31 +42,33 @@ class Meeting:
         self.by_lane = {recording.roster.lane(span.track): span for span in self.spans}
 
     @property
-    def order(self) -> tuple[int, Key]:
+    def order(self) -> tuple[int, CollectiveKey]:
         return self.last, self.key
 
 
-def _orders(rows: Rows) -> list[tuple[int, Key]]:
+def _orders(rows: Rows) -> list[tuple[int, CollectiveKey]]:
     """Each collective's last arrival and key."""
     rows = rows[(rows[:, ev.GROUP] != 0) & (rows[:, ev.STATUS] != ev.SKIPPED)]
     rows = rows[np.argsort(-rows[:, ev.BEGIN])]
-    latest = rows[np.unique(timeline.meeting_keys(rows), return_index=True)[1]].tolist()
-    return [(row[ev.BEGIN], (row[ev.GROUP], row[ev.INSTANCE], row[ev.TURN])) for row in latest]
+    latest = rows[np.unique(timeline.collective_keys(rows), return_index=True)[1]].tolist()
+    return [(row[ev.BEGIN], (row[ev.GROUP], row[ev.INSTANCE], row[ev.REPEAT])) for row in latest]
 
 
-def following(recording: Recording, t: int, after: Meeting | None = None) -> Meeting | None:
+def following(recording: Recording, t: int, after: RecordedCollective | None = None) -> RecordedCollective | None:
     bound, previous = after.order if after else (t, (0, 0, 0)), NO_ROWS
-    later: list[tuple[int, Key]] = []
+    later: list[tuple[int, CollectiveKey]] = []
     for rows in islice(recording.spans_after(bound[0]), _MOST_BLOCKS):
         enough = bool(later)  # one block more, for the members that were still to come
         previous = np.concatenate([previous, rows]) if later else rows
         later = [order for order in _orders(previous) if order > bound and order[1] != bound[1]]
         if enough:
             break
-    return Meeting(recording, min(later)[1], min(later)[0]) if later else None
+    return RecordedCollective(recording, min(later)[1], min(later)[0]) if later else None
 
 
-def preceding(recording: Recording, t: int, before: Meeting | None = None, site: int = 0) -> Meeting | None:
+def preceding(
+    recording: Recording, t: int, before: RecordedCollective | None = None, site: int = 0
+) -> RecordedCollective | None:
     """With `site`, the latest from that site."""
     bound = before.order if before else (t + 1, (0, 0, 0))
     for wanted in (8 * len(recording.roster.layout.lanes), 100_000):
@@ -75,11 +77,11 @@ def preceding(recording: Recording, t: int, before: Meeting | None = None, site:
             rows = np.concatenate([rows, recording.spans(bound[0], bound[0] + _SKEW)])
         earlier = [order for order in _orders(rows[rows[:, ev.SITE] == site] if site else rows) if order < bound]
         if earlier:
-            return Meeting(recording, max(earlier)[1], max(earlier)[0])
+            return RecordedCollective(recording, max(earlier)[1], max(earlier)[0])
     return None
 
 
-def under(recording: Recording, tracks: list[int], t0: int, t1: int) -> Meeting | None:
+def under(recording: Recording, tracks: list[int], t0: int, t1: int) -> RecordedCollective | None:
     """The collective that takes up most of this stretch on these tracks."""
     middle = (t0 + t1) // 2
     rows = recording.spans(t0, t1) if recording.is_exact(t0, t1) else recording.spans(middle, middle)
@@ -88,4 +90,4 @@ def under(recording: Recording, tracks: list[int], t0: int, t1: int) -> Meeting 
     if overlap.max(initial=-1) < 0:
         return None
     span = ev.Span(*rows[overlap.argmax()].tolist())
-    return Meeting(recording, (span.group, span.instance, span.turn), span.begin)
+    return RecordedCollective(recording, (span.group, span.instance, span.repeat), span.begin)

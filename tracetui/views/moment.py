@@ -139,7 +139,7 @@ class Moment:
         roster, rows = self.roster, timeline.as_of(self.recording.spans(self.t, self.t), self.t)
         is_open = rows[:, ev.STATUS] >= ev.OPEN
         ops = timeline.collectives(rows, roster, self.t + 1)
-        unmet = set(map(tuple, ops.rows[ops.ready > self.t, ev.GROUP : ev.TURN + 1].tolist()))
+        unmet = set(map(tuple, ops.rows[ops.ready > self.t, ev.GROUP : ev.REPEAT + 1].tolist()))
         found, described = defaultdict(list), cache(self._described)
         for track, site, group, instance, turn, begin in rows[is_open, : ev.START].tolist():
             if track in roster.tracks and not roster.owner(track).helper:

@@ -13,8 +13,9 @@ import numpy as np
 
 from tracetui.diagnosis import wording
 from tracetui.events import types as ev
+from tracetui.events.kinds import SiteKind
+from tracetui.events.types import CollectiveKey
 from tracetui.model import timeline
-from tracetui.model.live import Key
 from tracetui.model.roster import Lane
 from tracetui.recording.blocks import NO_ROWS, Kind, Rows
 from tracetui.recording.reader import Recording
@@ -61,7 +62,7 @@ class _Trace:
         self._tids, self._flow_ids = count(len(self._pids) + 2), count(1)
         self._threads: dict[Lane, list[_Thread]] = defaultdict(list)
         self._sites: dict[int, tuple[str, str]] = {}
-        self._flows: dict[Key, list[tuple[int, str]]] = defaultdict(list)
+        self._flows: dict[CollectiveKey, list[tuple[int, str]]] = defaultdict(list)
         self._names: list[str] = []
 
     def opening(self) -> Iterator[str]:
@@ -105,7 +106,13 @@ class _Trace:
         if site_id not in self._sites:
             site = self._roster.site(site_id)
             moves = bool(site.size or site.copy)
-            name = site.kind if moves or not site.name else f"trace {site.name}" if site.kind == "trace" else site.name
+            name = (
+                site.kind
+                if moves or not site.name
+                else f"trace {site.name}"
+                if site.kind == SiteKind.TRACE
+                else site.name
+            )
             args = {"where": site_place(site)} | ({"what": described(site)} if moves else {})
             self._sites[site_id] = _event(name=name, cat=site.kind)[1:-1], _event(**args)[:-1]
         return self._sites[site_id]

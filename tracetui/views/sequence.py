@@ -12,8 +12,8 @@ from rich.text import Text
 
 from tracetui.diagnosis import wording
 from tracetui.events import types as ev
+from tracetui.events.types import CollectiveKey
 from tracetui.model import timeline
-from tracetui.model.live import Key
 from tracetui.model.roster import Lane
 from tracetui.views.moment import Moment, joins_collectives, site_place, user_frames
 from tracetui.views.source import code
@@ -41,7 +41,7 @@ class Sequence:
     def __init__(self, moment: Moment) -> None:
         self._moment = moment
         verdict = moment.verdict
-        focus = verdict.meeting if verdict else None
+        focus = verdict.collective if verdict else None
         self._meetings = self._gather(moment.t)
         if verdict and focus and focus not in list(self._meetings)[BEFORE:]:
             self._meetings = self._gather(min(verdict.began, moment.t), focus) or self._meetings
@@ -53,24 +53,24 @@ class Sequence:
         sites = {part.site for key in self._keys for part in self._meetings[key].values()}
         self._one_file = len({site_place(moment.roster.site(site)).rpartition(":")[0] for site in sites}) == 1
 
-    def _gather(self, t: int, focus: Key | None = None) -> dict[Key, dict[Lane, _Part]]:
+    def _gather(self, t: int, focus: CollectiveKey | None = None) -> dict[CollectiveKey, dict[Lane, _Part]]:
         moment, roster = self._moment, self._moment.roster
         rows = moment.recording.spans_before(t, 2 * BEFORE * max(len(moment.layout.lanes), 32))
         if focus:
             later = timeline.as_of(moment.recording.spans(t, min(t + ev.SECOND, moment.t)), moment.t)
             rows = np.concatenate([rows, later])
         rows = rows[rows[:, ev.GROUP] != 0]
-        _, meeting = np.unique(timeline.meeting_keys(rows), return_inverse=True)
+        _, meeting = np.unique(timeline.collective_keys(rows), return_inverse=True)
         began = np.full(meeting.max(initial=-1) + 1, np.iinfo(np.int64).max)
         np.minimum.at(began, meeting, rows[:, ev.BEGIN])
         place = np.argsort(np.argsort(began, kind="stable"))[meeting]
-        focused = place[(rows[:, ev.GROUP : ev.TURN + 1] == focus).all(axis=1)] if focus else place[:0]
+        focused = place[(rows[:, ev.GROUP : ev.REPEAT + 1] == focus).all(axis=1)] if focus else place[:0]
         centre = int(focused[0]) if len(focused) else len(began) - 1
         near = np.flatnonzero((place >= centre - BEFORE - AFTER) & (place <= centre + AFTER))
         first_of: dict[object, int] = {}
         sites = np.unique(rows[near, ev.SITE]).tolist()
         same = {site: first_of.setdefault(signature(roster.site(site)), site) for site in sites}
-        meetings: dict[Key, dict[Lane, _Part]] = defaultdict(dict)
+        meetings: dict[CollectiveKey, dict[Lane, _Part]] = defaultdict(dict)
         rows = rows[near[np.argsort(place[near], kind="stable")]]
         lane, part = cache(roster.lane), cache(lambda site, status: _Part(same[site], min(status, ev.OPEN)))
         for track, site, group, instance, turn, status in zip(*rows.T[[*range(ev.BEGIN), ev.STATUS]].tolist()):
@@ -117,13 +117,13 @@ class Sequence:
         who = wording.listed(names) if len(names) < 3 else f"{names[0]} and {len(names) - 1:,} more"
         return plain(who + " ◀" * blamed, BLAME if blamed else "bold")
 
-    def _details(self, key: Key, lane: Lane, width: int) -> list[Text]:
+    def _details(self, key: CollectiveKey, lane: Lane, width: int) -> list[Text]:
         part = self._meetings[key].get(lane)
         site = self._moment.roster.site(part.site if part else 0)
         told = [plain(wording.purpose(site), "italic"), *(code(f.text.strip()) for f in user_frames(site)[:1])]
         return [line for text in told if text for line in wrapped(text, width, "  ")[:3]]
 
-    def _cell(self, key: Key, lane: Lane, width: int) -> Text:
+    def _cell(self, key: CollectiveKey, lane: Lane, width: int) -> Text:
         parts, roster = self._meetings[key], self._moment.roster
         part = parts.get(lane)
         if part is None:

@@ -9,6 +9,7 @@ from rich.text import Text
 
 from tracetui.diagnosis import wording
 from tracetui.events import types as ev
+from tracetui.events.kinds import MilestoneKind
 from tracetui.recording.reader import Recording
 from tracetui.views import health, tables
 from tracetui.views.dumps import dump_lines
@@ -58,7 +59,7 @@ def _opening(moment: Moment, width: int) -> Iterator[Text]:
     yield from wrapped(
         dotted(plain(health.program(moment), "bold"), health.strategy(moment), health.extent(moment)), width
     )
-    imports = (member.milestones.get("imported") for member in moment.roster.members.values())
+    imports = (member.milestones.get(MilestoneKind.IMPORTED) for member in moment.roster.members.values())
     versions = wording.listed(milestone.detail for milestone in imports if milestone)
     began = time.gmtime(recording.begin // ev.SECOND)
     facts = [

@@ -17,6 +17,7 @@ from rich.text import Text
 from tracetui.cli.demos import python_with_tensorflow
 from tracetui.diagnosis import wording
 from tracetui.errors import UserError
+from tracetui.events.kinds import MilestoneKind
 from tracetui.job import hub_address
 from tracetui.recording.blocks import Kind
 from tracetui.recording.reader import Recording
@@ -72,7 +73,7 @@ def _trial_run(python: list[str]) -> Iterator[Check]:
             )
             yield Check(PROBLEM, "Trial run", cause)
             return
-    members = [member for member in recording.roster.members.values() if "imported" in member.milestones]
+    members = [member for member in recording.roster.members.values() if MilestoneKind.IMPORTED in member.milestones]
     errors = [line for line in done.stderr.splitlines() if not line.startswith("tracetui:")]
     if not members:
         if "tracetui_probes" in done.stderr:

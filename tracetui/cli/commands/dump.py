@@ -17,7 +17,7 @@ from tracetui.collector.processes.untraced import is_python
 from tracetui.collector.source_code import Sources
 from tracetui.diagnosis import wording
 from tracetui.diagnosis.activity import doing, observations
-from tracetui.diagnosis.snapshot import Scene
+from tracetui.diagnosis.snapshot import Snapshot
 from tracetui.errors import UserError
 from tracetui.events import types as ev
 from tracetui.job.kill import descendants
@@ -79,11 +79,11 @@ def dump(pids: list[int], native: bool) -> None:
         raise UserError(
             samples[0][1].problem if denied or is_python(processes[0]) else f"{samples[0][0]} is not Python"
         )
-    scene, console = Scene(model, ev.now(), 0), Console()
+    job, console = Snapshot(model, ev.now(), 0), Console()
     console.print(stack_tree(samples))
     console.print()
     for member in members:
         if model.stacks[member.id][-1].threads:
-            what = doing(scene, member)
-            lines = [f"{member.worker} {what}. {what.advice}", *(f"  {line}" for line in observations(scene, member))]
+            what = doing(job, member)
+            lines = [f"{member.worker} {what}. {what.advice}", *(f"  {line}" for line in observations(job, member))]
             console.print(Text(wording.printable("\n".join(lines))))

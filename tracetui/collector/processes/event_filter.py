@@ -6,11 +6,12 @@ from msgspec.structs import replace
 
 from tracetui.analysis.engine import Engine
 from tracetui.events import types as ev
+from tracetui.events.kinds import Fate, MilestoneKind
 
 _ABORTED = "Collective ops is aborted by"
 
 
-class Gate:
+class EventFilter:
     def __init__(self, engine: Engine) -> None:
         self._engine = engine
         self._quiet_forks: dict[int, dict[type, ev.Event]] = {}
@@ -28,14 +29,16 @@ class Gate:
 
     def _emit_for_process(self, event: ev.ProcessEvent) -> None:
         if held := self._quiet_forks.get(event.process):
-            if isinstance(event, ev.Vitals) or (isinstance(event, ev.Milestone) and event.name == "exiting"):
+            if isinstance(event, ev.Vitals) or (
+                isinstance(event, ev.Milestone) and event.name == MilestoneKind.EXITING
+            ):
                 held[type(event)] = event
                 return
             del self._quiet_forks[event.process]
             if isinstance(event, ev.Exited):
                 return
             self._engine.add(*held.values())
-        if isinstance(event, ev.Raised) and event.fate == "escaped" and _ABORTED not in event.message:
+        if isinstance(event, ev.Raised) and event.fate == Fate.ESCAPED and _ABORTED not in event.message:
             self._caught[event.process], event = event, replace(event, message="")
         elif isinstance(event, ev.Exited) and (error := self._caught.pop(event.process, None)):
             member = self._engine.roster.members[event.process]

@@ -15,7 +15,7 @@ _SAMPLES = 4
 _RECENT_KILL_SAMPLES = 20
 
 
-class Watched:
+class ProcessMonitor:
     def __init__(self, pid: int, host: str) -> None:
         self.pid = pid
         self.pidfd = procfs.open_pidfd(pid)

@@ -11,9 +11,9 @@ from msgspec import Struct
 
 from tracetui.collector.source_code import Sources
 from tracetui.collector.spool.parser import SpoolParser
-from tracetui.collector.spool.site_ids import Catalogue
+from tracetui.collector.spool.site_ids import SiteIds
 from tracetui.events import types as ev
-from tracetui.job.background_writer import Relay
+from tracetui.job.background_writer import BackgroundWriter
 from tracetui_probes.connection import WANT_STDERR
 from tracetui_probes.native_log import MessageFilter
 from tracetui_probes.spool import COLLECTOR, LOST, PROBE, Spool
@@ -33,7 +33,7 @@ class Hello(Struct):
     guard_thread: int
 
 
-class Tap:
+class ProbeConnection:
     def __init__(
         self,
         pid: int,
@@ -48,13 +48,13 @@ class Tap:
         self.pid = pid
         self.connection = connection
         self.hello = hello
-        self.catalogue = Catalogue(process, emit, sources)
+        self.ids = SiteIds(process, emit, sources)
         self._messages = MessageFilter(hello.level, hello.hidden_modules)
-        self.parser = SpoolParser(self.catalogue, emit, self._messages, hello.gpus)
+        self.parser = SpoolParser(self.ids, emit, self._messages, hello.gpus)
         self.behind = False
         self._emit = emit
         self._spool = Spool(spool)
-        self._stderr = Relay(stderr)
+        self._stderr = BackgroundWriter(stderr)
         self._held = b""
         self._held_since = 0
         self._lost = self._skipped_to = 0
@@ -73,13 +73,13 @@ class Tap:
 
     def set_stderr(self, descriptor: int) -> None:
         self._stderr.close(patience=0)
-        self._stderr = Relay(descriptor)
+        self._stderr = BackgroundWriter(descriptor)
         self._release()
 
     def close(self, now: int, crashed: bool) -> None:
         while self.read(now) or self.read(now):  # an unfinished line takes two tries
             pass
-        self.parser.flight.cut(now)
+        self.parser.spans.cut(now)
         self._held += self._messages.withheld * crashed
         self._release()
         self._stderr.close(patience=0.2)
@@ -90,10 +90,10 @@ class Tap:
         counters = self._spool.counters
         if counters[PROBE] != self._skipped_to:
             self._skipped_to = counters[PROBE]
-            self.parser.flight.forget()
+            self.parser.spans.forget()
         lost = counters[LOST] + self.parser.unreadable
         if lost > self._lost:
-            self._emit(ev.Gap(t=now, process=self.catalogue.process, lost=lost - self._lost))
+            self._emit(ev.Gap(t=now, process=self.ids.process, lost=lost - self._lost))
             self._lost = lost
 
     def _pass_on(self, text: bytes, now: int) -> None:

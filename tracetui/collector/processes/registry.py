@@ -17,9 +17,9 @@ from msgspec.structs import replace
 
 from tracetui.analysis.engine import Engine
 from tracetui.collector.processes import procfs, stacks
-from tracetui.collector.processes.event_filter import Gate
-from tracetui.collector.processes.monitor import Watched
-from tracetui.collector.processes.probe_connection import Hello, Tap
+from tracetui.collector.processes.event_filter import EventFilter
+from tracetui.collector.processes.monitor import ProcessMonitor
+from tracetui.collector.processes.probe_connection import Hello, ProbeConnection
 from tracetui.collector.source_code import Sources
 from tracetui.diagnosis.rules.deaths import CRASHES
 from tracetui.events import types as ev
@@ -36,7 +36,7 @@ def task_of(tf_config: str | bytes) -> str:
         return ""
 
 
-class Crew:
+class ProcessRegistry:
     def __init__(
         self,
         listener: socket.socket,
@@ -47,18 +47,18 @@ class Crew:
     ) -> None:
         """`on_request` hears viewers, who come to the same socket."""
         self.host = socket.gethostname()
-        self.living: dict[int, Watched] = {}
-        self.taps: dict[int, Tap] = {}
+        self.living: dict[int, ProcessMonitor] = {}
+        self.probes: dict[int, ProbeConnection] = {}
         self._listener = listener
         self._selector = selector
         self._engine = engine
         self._on_request = on_request
-        self._gate = Gate(engine)
-        self._emit = self._gate.emit
+        self._filter = EventFilter(engine)
+        self._emit = self._filter.emit
         self._sources = Sources(self._emit, cwd)
         self._reaped: dict[int, int] = {}
         self._spies = ThreadPoolExecutor(4)
-        self._dumps: list[tuple[int, int, Tap | None, Future[stacks.Sample]]] = []
+        self._dumps: list[tuple[int, int, ProbeConnection | None, Future[stacks.Sample]]] = []
         listener.setblocking(False)
         selector.register(listener, selectors.EVENT_READ, self.accept)
 
@@ -87,22 +87,22 @@ class Crew:
         elif message[:1] == b"H" and len(descriptors) == 3:
             with suppress(msgspec.DecodeError, OSError):
                 self._attach(pid, connection, msgspec.json.decode(message[1:], type=Hello), descriptors)
-        elif message == WANT_STDERR and descriptors and pid in self.taps:
-            self.taps[pid].set_stderr(descriptors[0])
+        elif message == WANT_STDERR and descriptors and pid in self.probes:
+            self.probes[pid].set_stderr(descriptors[0])
         elif message != b"F":  # a flush has done its work by waking us
             self._on_request(message)
 
-    def adopt(self, pid: int, task: str = "", hello: Hello | None = None) -> Watched:
-        watched = self.living.get(pid)
-        if watched is None:
-            watched = self.living[pid] = Watched(pid, self.host)
-            if watched.pidfd is not None:
-                self._selector.register(watched.pidfd, selectors.EVENT_READ, partial(self.check, pid))
-        known = self._engine.roster.members.get(watched.id)
+    def adopt(self, pid: int, task: str = "", hello: Hello | None = None) -> ProcessMonitor:
+        monitor = self.living.get(pid)
+        if monitor is None:
+            monitor = self.living[pid] = ProcessMonitor(pid, self.host)
+            if monitor.pidfd is not None:
+                self._selector.register(monitor.pidfd, selectors.EVENT_READ, partial(self.check, pid))
+        known = self._engine.roster.members.get(monitor.id)
         self._emit(
             ev.Process(
                 t=hello.t if hello else ev.now(),
-                process=watched.id,
+                process=monitor.id,
                 host=self.host,
                 pid=pid,
                 parent=known.process.parent if known else self._known_ancestor(pid),
@@ -111,7 +111,7 @@ class Crew:
                 forked=bool(hello and hello.forked),
             )
         )
-        return watched
+        return monitor
 
     def _known_ancestor(self, pid: int) -> int:
         while (stat := procfs.stat(pid)) and (pid := stat.parent) > 1:
@@ -120,32 +120,32 @@ class Crew:
         return 0
 
     def _attach(self, pid: int, connection: socket.socket, hello: Hello, descriptors: list[int]) -> None:
-        self._close_tap(pid)  # it has called exec
-        watched = self.adopt(pid, task_of(hello.tf_config), hello)
-        self.taps[pid] = Tap(pid, watched.id, connection, hello, descriptors, self._emit, self._sources)
+        self._close_probe(pid)  # it has called exec
+        monitor = self.adopt(pid, task_of(hello.tf_config), hello)
+        self.probes[pid] = ProbeConnection(pid, monitor.id, connection, hello, descriptors, self._emit, self._sources)
 
-    def _close_tap(self, pid: int, crashed: bool = False) -> None:
-        if tap := self.taps.pop(pid, None):
-            tap.close(ev.now(), crashed)
-            self._engine.add_spans(tap.parser.flight.rows)
+    def _close_probe(self, pid: int, crashed: bool = False) -> None:
+        if probe := self.probes.pop(pid, None):
+            probe.close(ev.now(), crashed)
+            self._engine.add_spans(probe.parser.spans.rows)
 
     def reaped(self, pid: int, code: int) -> None:
         self._reaped = dict([*self._reaped.items(), (pid, code)][-1000:])
         self.check(pid)
 
     def check(self, pid: int, sample: bool = False) -> None:
-        watched = self.living.get(pid)
-        if watched is None:
+        monitor = self.living.get(pid)
+        if monitor is None:
             return
-        if stat := watched.living():
-            if sample and (vitals := watched.sample(stat, ev.now())):
+        if stat := monitor.living():
+            if sample and (vitals := monitor.sample(stat, ev.now())):
                 self._emit(vitals)
             return
-        if watched.pidfd is not None:
-            self._selector.unregister(watched.pidfd)
-        watched.code = self._reaped.pop(pid, watched.code)
+        if monitor.pidfd is not None:
+            self._selector.unregister(monitor.pidfd)
+        monitor.code = self._reaped.pop(pid, monitor.code)
         exited = self.living.pop(pid).exited(ev.now())
-        self._close_tap(pid, crashed=exited.code is None or -exited.code in CRASHES)
+        self._close_probe(pid, crashed=exited.code is None or -exited.code in CRASHES)
         self._emit(replace(exited, t=ev.now()))
 
     def check_all(self) -> None:
@@ -154,17 +154,19 @@ class Crew:
 
     def read(self, now: int) -> bool:
         """Fold what the spools hold. True if more is waiting."""
-        for tap in self.taps.values():
-            tap.read(now)
-            flight = tap.parser.flight
-            if flight.rows:
-                self._engine.add_spans(flight.rows)
-                flight.rows = []
+        for probe in self.probes.values():
+            probe.read(now)
+            spans = probe.parser.spans
+            if spans.rows:
+                self._engine.add_spans(spans.rows)
+                spans.rows = []
         self._take_in_dumps()
-        return any(tap.behind for tap in self.taps.values())
+        return any(probe.behind for probe in self.probes.values())
 
     def publish_open(self) -> None:
-        self._engine.model.set_open(0, [row for tap in self.taps.values() for row in tap.parser.flight.open_rows()])
+        self._engine.model.set_open(
+            0, [row for probe in self.probes.values() for row in probe.parser.spans.open_rows()]
+        )
 
     @property
     def dumping(self) -> bool:
@@ -172,23 +174,23 @@ class Crew:
 
     def take_stacks(self, native: bool = False) -> None:
         t, busy = ev.now(), {process for _, process, _, _ in self._dumps}
-        for pid, watched in self.living.items():
-            if watched.id not in busy:
-                tap = self.taps.get(pid)
-                inside = None if watched.vitals.stopped else tap
-                self._dumps.append((t, watched.id, tap, self._spies.submit(stacks.take, pid, inside, native)))
+        for pid, monitor in self.living.items():
+            if monitor.id not in busy:
+                probe = self.probes.get(pid)
+                inside = None if monitor.vitals.stopped else probe
+                self._dumps.append((t, monitor.id, probe, self._spies.submit(stacks.take, pid, inside, native)))
 
     def _take_in_dumps(self) -> None:
         for dump in [dump for dump in self._dumps if dump[3].done()]:
             self._dumps.remove(dump)
-            t, process, tap, sample = dump
-            if any(watched.id == process for watched in self.living.values()) or sample.result().threads:
-                self._emit(sample.result().event(t, process, tap.catalogue.frame if tap else self._sources.frame))
+            t, process, probe, sample = dump
+            if any(monitor.id == process for monitor in self.living.values()) or sample.result().threads:
+                self._emit(sample.result().event(t, process, probe.ids.frame if probe else self._sources.frame))
 
     def all_stopped(self) -> bool:
-        return all(watched.vitals.stopped for watched in self.living.values())
+        return all(monitor.vitals.stopped for monitor in self.living.values())
 
     def close(self) -> None:
-        for pid in list(self.taps):
-            self._close_tap(pid)
+        for pid in list(self.probes):
+            self._close_probe(pid)
         os.close(self._listener.detach())

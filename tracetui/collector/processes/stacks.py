@@ -15,7 +15,7 @@ from typing import NamedTuple
 import msgspec
 
 from tracetui.collector.processes import procfs
-from tracetui.collector.processes.probe_connection import Tap
+from tracetui.collector.processes.probe_connection import ProbeConnection
 from tracetui.events import types as ev
 from tracetui_probes.connection import WANT_STACKS
 
@@ -114,14 +114,14 @@ def parse_dump(text: str) -> list[tuple[int, str, list[Place]]]:
     return [(i, "MainThread" if n == len(threads) else "", places) for n, (i, places) in enumerate(threads.items(), 1)]
 
 
-def _from_inside(tap: Tap, dumps: int) -> str:
+def _from_inside(probe: ProbeConnection, dumps: int) -> str:
     """The probe's thread is asked first. If the GIL is held, a signal to that thread does it without."""
     offset = size = os.fstat(dumps).st_size
     for by_signal in (False, True):
         if by_signal:
-            procfs.signal_thread(tap.pid, tap.hello.guard_thread, tap.hello.stack_signal)
+            procfs.signal_thread(probe.pid, probe.hello.guard_thread, probe.hello.stack_signal)
         else:
-            tap.ask(WANT_STACKS)
+            probe.ask(WANT_STACKS)
         deadline = time.monotonic() + _ANSWER_S
         while time.monotonic() < deadline or size > offset:
             time.sleep(0.03)
@@ -131,13 +131,13 @@ def _from_inside(tap: Tap, dumps: int) -> str:
     return ""
 
 
-def take(pid: int, tap: Tap | None, native: bool) -> Sample:
+def take(pid: int, probe: ProbeConnection | None, native: bool) -> Sample:
     sample = with_py_spy(pid, native)
     if native and sample.problem:
         sample = with_py_spy(pid)._replace(problem=f"No native stacks: {sample.problem}")
-    if sample.threads or tap is None:
+    if sample.threads or probe is None:
         return sample
-    with suppress(OSError), open(os.dup(tap.stacks), "rb") as dumps:
-        if threads := parse_dump(_from_inside(tap, dumps.fileno())):
+    with suppress(OSError), open(os.dup(probe.stacks), "rb") as dumps:
+        if threads := parse_dump(_from_inside(probe, dumps.fileno())):
             return Sample(threads, "in-process", f"These stacks come from inside the process: {sample.problem}")
     return sample

@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from typing import NamedTuple
 
+from tracetui.events.kinds import MilestoneKind
 from tracetui.events.types import SECOND
 
 ENTERED, ARRIVED, STARTED, ENDED = range(4)
@@ -26,13 +27,16 @@ _KINDS = (
 _CLOCK = re.compile(rb"\d\d:(\d\d):(\d\d)\.(\d{6})")
 
 _MILESTONES = (
-    ("aborted", rb"BaseCollectiveExecutor::StartAbort:? (.*)"),
-    ("xla-unstuck", rb"(This thread is unstuck|Thread is unstuck).*"),
-    ("xla-stuck", rb"(This thread has been waiting for .*may be stuck.*)"),
-    ("nccl-init", rb"^Created nccl Communicator()"),
-    ("nccl-ready", rb"^RunCollective rank()"),
-    ("nccl-done", rb"^done Nccl kernel()"),
-    ("lost-peer", rb"(?:Polled an error from coordination|Terminating process because the|heartbeat timeout)()"),
+    (MilestoneKind.ABORTED, rb"BaseCollectiveExecutor::StartAbort:? (.*)"),
+    (MilestoneKind.XLA_UNSTUCK, rb"(This thread is unstuck|Thread is unstuck).*"),
+    (MilestoneKind.XLA_STUCK, rb"(This thread has been waiting for .*may be stuck.*)"),
+    (MilestoneKind.NCCL_INIT, rb"^Created nccl Communicator()"),
+    (MilestoneKind.NCCL_READY, rb"^RunCollective rank()"),
+    (MilestoneKind.NCCL_DONE, rb"^done Nccl kernel()"),
+    (
+        MilestoneKind.LOST_PEER,
+        rb"(?:Polled an error from coordination|Terminating process because the|heartbeat timeout)()",
+    ),
 )
 _MILESTONE_PATTERNS = [(name, re.compile(pattern)) for name, pattern in _MILESTONES]
 NCCL_QUEUED = re.compile(rb"NcclCommunicator::Enqueue .* device \S*?(\w+:\d+) instance (-?\d{1,10})")

@@ -9,26 +9,27 @@ import msgspec
 
 from tracetui.collector.spool import log_lines
 from tracetui.collector.spool.log_lines import ARRIVED, ENTERED, STARTED, line_time
-from tracetui.collector.spool.site_ids import Catalogue
-from tracetui.collector.spool.span_builder import Channel, Flight
+from tracetui.collector.spool.site_ids import SiteIds
+from tracetui.collector.spool.span_builder import Channel, SpanBuilder
 from tracetui.events import types as ev
+from tracetui.events.kinds import MilestoneKind
 from tracetui_probes.masking import mask_credentials, mask_values
 from tracetui_probes.native_log import PREFIX, MessageFilter
 from tracetui_probes.spool import MARK
 
 _MOST_STEMS = 100_000
 _FROM_PROBES = ev.Task | ev.Strategy | ev.Milestone | ev.Limitation | ev.Raised | ev.UnevenCalls
-_ONLY_WHEN_NEW = {"nccl-ready": "nccl-init", "nccl-done": ""}
+_ONLY_WHEN_NEW = {MilestoneKind.NCCL_READY: MilestoneKind.NCCL_INIT, MilestoneKind.NCCL_DONE: ""}
 """These come with every op. Each is recorded once, and again after the milestone named."""
 _NO_CHANNEL = Channel(0, 0, 0, b"")
 
 
 class SpoolParser:
     def __init__(
-        self, catalogue: Catalogue, emit: Callable[[ev.Event], None], messages: MessageFilter, visible_gpus: str = ""
+        self, ids: SiteIds, emit: Callable[[ev.Event], None], messages: MessageFilter, visible_gpus: str = ""
     ) -> None:
-        self.catalogue = catalogue
-        self.flight = Flight(catalogue)
+        self.ids = ids
+        self.spans = SpanBuilder(ids)
         self.unreadable = 0
         self._emit = emit
         self._messages = messages
@@ -40,7 +41,7 @@ class SpoolParser:
     def feed(self, data: bytes, now: int) -> bytes:
         """Returns the messages that the user would have seen."""
         shown = []
-        stems, flight, messages = self._stems, self.flight, self._messages
+        stems, spans, messages = self._stems, self.spans, self._messages
         hidden = "collective_ops" in messages.hidden_modules
         *lines, unfinished = data.split(b"\n")
         for line in lines:
@@ -58,14 +59,14 @@ class SpoolParser:
                 stage, channel, kind = known
                 plain = hidden
                 if stage == ARRIVED:
-                    flight.arrive(line_time(prefix, now), channel, int(tail), kind)
+                    spans.arrive(line_time(prefix, now), channel, int(tail), kind)
                 elif stage == STARTED:
-                    flight.start(line_time(prefix, now), channel, int(tail), kind)
+                    spans.start(line_time(prefix, now), channel, int(tail), kind)
                 elif stage != ENTERED:
                     instance, _, status = tail.removeprefix(b"_key").partition(b" status ")
                     done = status.strip() == b"OK"
                     key = channel.track, channel.group, int(instance)
-                    flight.end(line_time(prefix, now), key, ev.DONE if done else ev.FAILED)
+                    spans.end(line_time(prefix, now), key, ev.DONE if done else ev.FAILED)
                     plain &= done
                 if plain:
                     messages.hiding = False
@@ -81,10 +82,10 @@ class SpoolParser:
         if stem is None:
             return None
         if stem.stage == ENTERED:
-            self.flight.group_sizes[stem.group] = stem.size
+            self.spans.group_sizes[stem.group] = stem.size
         if len(self._stems) > _MOST_STEMS:
             self._stems.clear()
-        channel = self.flight.channel(stem.device, stem.group, stem.task) if stem.device else _NO_CHANNEL
+        channel = self.spans.channel(stem.device, stem.group, stem.task) if stem.device else _NO_CHANNEL
         known = self._stems[text] = stem.stage, channel, stem.kind
         return known
 
@@ -96,27 +97,27 @@ class SpoolParser:
             return
         words = line.split()
         if letter == b"E":
-            self.flight.enter(int(words[1]), int(words[2]), int(words[3]), words[4:])
+            self.spans.enter(int(words[1]), int(words[2]), int(words[3]), words[4:])
         elif letter == b"L":
-            self.flight.leave(int(words[1]) or ev.now(), int(words[2]), words[3] != b"0")
+            self.spans.leave(int(words[1]) or ev.now(), int(words[2]), words[3] != b"0")
         elif letter == b"R":
-            self.flight.unwind(ev.now(), int(words[1]))
+            self.spans.unwind(ev.now(), int(words[1]))
         elif letter == b"K":
-            self.flight.plan(words[1:])
+            self.spans.plan(words[1:])
         elif letter == b"S":
-            self.flight.plan_lasting(words[1], int(words[2]), int(words[3]), int(words[4]))
+            self.spans.plan_lasting(words[1], int(words[2]), int(words[3]), int(words[4]))
 
     def _declare(self, fields: dict[str, Any], line: bytes) -> None:
         match fields["type"]:
             case "Site":
-                self.catalogue.add_site(fields)
+                self.ids.add_site(fields)
             case "SourceMap":
-                self.catalogue.add_source_map(fields["lines"])
+                self.ids.add_source_map(fields["lines"])
             case "Cell":
-                self.catalogue.sources.add_cell(fields["file"], fields["text"])
+                self.ids.sources.add_cell(fields["file"], fields["text"])
             case _:
-                frames = tuple(self.catalogue.frame(*frame) for frame in fields.get("frames", ()))
-                event = msgspec.convert({**fields, "frames": (), "process": self.catalogue.process}, _FROM_PROBES)
+                frames = tuple(self.ids.frame(*frame) for frame in fields.get("frames", ()))
+                event = msgspec.convert({**fields, "frames": (), "process": self.ids.process}, _FROM_PROBES)
                 if frames:
                     event.frames = frames
                 if not isinstance(event, ev.Raised):
@@ -126,13 +127,13 @@ class SpoolParser:
     def _note(self, event: ev.Event) -> None:
         self._emit(event)
         if isinstance(event, ev.Task):
-            self.catalogue.set_task(event)
+            self.ids.set_task(event)
             self._stems.clear()
         elif isinstance(event, ev.Strategy):
             for device in event.replicas:
-                self.catalogue.track(device)
-        elif isinstance(event, ev.Milestone) and event.name == "no-log":
-            self.flight.logged = False
+                self.ids.track(device)
+        elif isinstance(event, ev.Milestone) and event.name == MilestoneKind.NO_LOG:
+            self.spans.logged = False
 
     def _other_line(self, line: bytes, now: int) -> bytes:
         shown = self._messages.shown(line + b"\n")
@@ -144,17 +145,17 @@ class SpoolParser:
 
     def _message(self, message: bytes, t: int, fatal: bool) -> None:
         if match := log_lines.NCCL_QUEUED.match(message):
-            self.flight.mark_queued(match[1], int(match[2]))
+            self.spans.mark_queued(match[1], int(match[2]))
         elif match := log_lines.NCCL_LAUNCHED.match(message):
-            self.flight.mark_launched(*map(int, match.groups()))
+            self.spans.mark_launched(*map(int, match.groups()))
         elif match := log_lines.GPU_CREATED.match(message):
             listed = "".join(self._visible_gpus[int(match[2]) : int(match[2]) + 1]).strip()
             address = listed if listed.startswith("MIG-") else match[3].decode().lower()
-            self._emit(ev.GpuBinding(t=t, process=self.catalogue.process, device=match[1].decode(), address=address))
+            self._emit(ev.GpuBinding(t=t, process=self.ids.process, device=match[1].decode(), address=address))
         elif found := log_lines.milestone(message):
             self._milestone(t, *found)
         if fatal:
-            self._milestone(t, "fatal", message)
+            self._milestone(t, MilestoneKind.FATAL, message)
 
     def _milestone(self, t: int, name: str, detail: bytes) -> None:
         if name in self._repeating:
@@ -162,6 +163,6 @@ class SpoolParser:
         self._repeating = {other for other in self._repeating if _ONLY_WHEN_NEW[other] != name}
         self._repeating |= {name} & _ONLY_WHEN_NEW.keys()
         text = mask_credentials(mask_values(detail.decode(errors="replace")))
-        self._emit(ev.Milestone(t=t, process=self.catalogue.process, name=name, detail=text))
-        if name == "aborted":
-            self.flight.close_ops(t, ev.FAILED)
+        self._emit(ev.Milestone(t=t, process=self.ids.process, name=name, detail=text))
+        if name == MilestoneKind.ABORTED:
+            self.spans.close_ops(t, ev.FAILED)

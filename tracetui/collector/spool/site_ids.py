@@ -10,6 +10,7 @@ from msgspec.structs import replace
 
 from tracetui.collector.source_code import Sources
 from tracetui.events import types as ev
+from tracetui.events.kinds import Role, SiteKind
 from tracetui.model.roster import UNKNOWN_SITE, natural
 from tracetui_probes.frames import GENERATED
 
@@ -25,7 +26,7 @@ class Activity(NamedTuple):
     step: bool
 
 
-class Catalogue:
+class SiteIds:
     def __init__(self, process: int, emit: Callable[[ev.Event], None], sources: Sources) -> None:
         self.process = process
         self.activities: dict[int, Activity] = {}
@@ -49,7 +50,7 @@ class Catalogue:
         self._source_map.update({(path, line): tuple(origin) for path, line, origin in lines})
 
     def set_task(self, task: ev.Task) -> None:
-        if not (self._task and task.role == "server"):
+        if not (self._task and task.role == Role.SERVER):
             self._task = task.name
             # Hosts may know each other by different names, but they agree on the first task's port.
             first = task.cluster[min(task.cluster, key=natural)] if task.cluster else ""
@@ -81,11 +82,11 @@ class Catalogue:
         site.copies = tuple(self.collective(copy, number) for copy in copies)
         if site.copy and site.traced:
             return
-        if site.kind == "closure":
+        if site.kind == SiteKind.CLOSURE:
             tracks = [self.track("CPU:0", site.name)]
         else:
             tracks = [self.track(device) for device in site.devices or [""]]
-        step = site.kind == "closure" or (bool(site.devices) and site.kind != "turn")
+        step = site.kind == SiteKind.CLOSURE or (bool(site.devices) and site.kind != SiteKind.TURN)
         self.activities[number] = Activity(self._publish(site), site.kind, tuple(tracks), step)
 
     def collective(self, number: int, caller: int) -> int:

@@ -5,8 +5,9 @@ from __future__ import annotations
 from collections import defaultdict
 from typing import NamedTuple
 
-from tracetui.collector.spool.site_ids import Activity, Catalogue
+from tracetui.collector.spool.site_ids import Activity, SiteIds
 from tracetui.events import types as ev
+from tracetui.events.kinds import SiteKind
 
 Plan = tuple[bytes, int, int]
 """Device, or `*` for any; group key; instance key."""
@@ -35,15 +36,15 @@ class _Entered(NamedTuple):
     sightings: int
 
 
-class Flight:
-    def __init__(self, catalogue: Catalogue) -> None:
+class SpanBuilder:
+    def __init__(self, ids: SiteIds) -> None:
         self.rows: list[ev.Row] = []
         """Ended, and not yet taken."""
         self.logged = True
         self.group_sizes: dict[int, int] = {}
         self.ops: dict[Key, list[list[int]]] = {}
         """Rows in the making, oldest first: a graph's loop may have one key in flight twice."""
-        self._catalogue = catalogue
+        self._ids = ids
         self._threads: dict[int, list[_Entered]] = defaultdict(list)
         self._planned: dict[Plan, int] = {}
         self._used: dict[Plan, int] = {}
@@ -57,16 +58,16 @@ class Flight:
     def enter(self, t: int, thread: int, number: int, keys: list[bytes]) -> None:
         if not (0 < t < _TOO_LARGE and 0 <= thread < _TOO_LARGE):
             raise ValueError
-        activity = self._catalogue.activities[number]
+        activity = self._ids.activities[number]
         plans = self.plan(keys, number) if keys else []
         self._threads[thread].append(_Entered(activity, number, t, plans, self._sightings))
         if activity.kind in _LAUNCHING:
             self._caller = number
-        elif activity.kind == "turn":
+        elif activity.kind == SiteKind.TURN:
             self._sightings += 1
 
     def plan(self, words: list[bytes], caller: int = 0) -> list[Plan]:
-        plans, resolve, fields = [], self._catalogue.collective, iter(words)
+        plans, resolve, fields = [], self._ids.collective, iter(words)
         for device, group, instance, site in zip(fields, fields, fields, fields):
             plans.append((device, int(group), int(instance)))
             self._planned[plans[-1]] = resolve(int(site), caller)
@@ -103,16 +104,18 @@ class Flight:
     def _rows_of(self, entered: _Entered, thread: int, end: int, status: int) -> list[ev.Row]:
         activity, flags = entered.activity, 0
         if activity.step:
-            unseen = self._sightings == entered.sightings and (end or not entered.plans) and activity.kind != "closure"
+            unseen = (
+                self._sightings == entered.sightings
+                and (end or not entered.plans)
+                and activity.kind != SiteKind.CLOSURE
+            )
             flags = ev.STEP | ev.INFERRED if unseen else ev.STEP
         end = end and max(end, entered.begin)
         return [(track, activity.site, 0, thread, flags, entered.begin, 0, end, status) for track in activity.tracks]
 
     def channel(self, device: bytes, group_key: int, task: str) -> Channel:
-        catalogue = self._catalogue
-        channel = Channel(
-            catalogue.track(device.decode(), task), catalogue.group(group_key, bool(task)), group_key, device
-        )
+        ids = self._ids
+        channel = Channel(ids.track(device.decode(), task), ids.group(group_key, bool(task)), group_key, device)
         self._channels[device, group_key] = channel
         return channel
 
@@ -122,8 +125,8 @@ class Flight:
             track, group = channel[:2]
         else:
             track, group = (
-                self._catalogue.track(device.decode()),
-                self._catalogue.group(group_key, self._catalogue.in_cluster),
+                self._ids.track(device.decode()),
+                self._ids.group(group_key, self._ids.in_cluster),
             )
         self.rows.append((track, site, group, instance, self._turn((track, group, instance)), t, 0, t, ev.SKIPPED))
 
@@ -152,10 +155,10 @@ class Flight:
         if site := self._planned.get(anywhere):
             return site
         if number := self._lasting.get(plan) or self._lasting.get(anywhere):
-            return self._catalogue.collective(number, self._caller)
+            return self._ids.collective(number, self._caller)
         if site := self._used.get(plan):  # a graph's loop uses its key again
             return site
-        return self._catalogue.unplanned(kind, self.group_sizes.get(group_key, 0), self._caller)
+        return self._ids.unplanned(kind, self.group_sizes.get(group_key, 0), self._caller)
 
     def start(self, t: int, channel: Channel, instance: int, kind: str) -> None:
         for row in self.ops.get((channel.track, channel.group, instance), ()):

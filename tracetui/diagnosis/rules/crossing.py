@@ -10,7 +10,7 @@ from collections import defaultdict
 
 from tracetui.diagnosis import wording
 from tracetui.diagnosis.activity import left_the_loop
-from tracetui.diagnosis.snapshot import Scene
+from tracetui.diagnosis.snapshot import Snapshot
 from tracetui.events.types import Frame, Site, Span
 
 Meaning = tuple[str, ...]
@@ -45,20 +45,20 @@ def _own_arm(ours: Site, theirs: Site) -> tuple[int, bool] | None:
 
 
 class Crossings:
-    def __init__(self, scene: Scene, pairs: list[tuple[Span, Span]]) -> None:
-        self._scene = scene
+    def __init__(self, job: Snapshot, pairs: list[tuple[Span, Span]]) -> None:
+        self._job = job
         self._odd_sites: dict[int, set[int]] = defaultdict(set)
         for span in (span for pair in pairs for span in pair):
             self._odd_sites[span.track].add(span.site)
 
     def crossed(self, a: Span, b: Span, out_of_step: bool) -> bool:
         """`out_of_step`: something later showed that the members' sequences had slipped."""
-        ours, theirs = self._scene.site(a), self._scene.site(b)
+        ours, theirs = self._job.site(a), self._job.site(b)
         if meaning(ours) == meaning(theirs) or not (ours.frames and theirs.frames):
             return False
         if self._also_runs(a, theirs, self._odd_sites[a.track]) and self._also_runs(b, ours, self._odd_sites[b.track]):
             return True  # a swap
-        histories = self._scene.model.histories
+        histories = self._job.model.histories
         if not any(self._also_runs(x, y, set(histories[x.track].first_done)) for x, y in ((a, theirs), (b, ours))):
             return False
         # One of them has a collective of the other's meaning, and is elsewhere now. That is a fault,
@@ -69,9 +69,9 @@ class Crossings:
 
     def _also_runs(self, span: Span, other: Site, candidates: set[int]) -> bool:
         """Whether this member has a collective of the other's meaning that is no alternative to its own."""
-        own, wanted = self._scene.site(span), meaning(other)
+        own, wanted = self._job.site(span), meaning(other)
         arm = _own_arm(own, other)
-        for site in map(self._scene.roster.site, candidates):
+        for site in map(self._job.roster.site, candidates):
             if (
                 site.size
                 and meaning(site) == wanted

@@ -8,10 +8,10 @@ import signal
 from tracetui.diagnosis import wording
 from tracetui.diagnosis.rules import known_errors
 from tracetui.diagnosis.rules.waiting import SAME_STEPS
-from tracetui.diagnosis.snapshot import MOST_PARTIES, Scene, cited, label, nearest
+from tracetui.diagnosis.snapshot import MOST_PARTIES, Snapshot, cited, label, nearest
 from tracetui.events import types as ev
 from tracetui.events.types import SECOND, Finding, Party
-from tracetui.model.live import Meeting
+from tracetui.model.live import Collective
 from tracetui.model.roster import Lane, Member
 
 _LOST_A_PEER = re.compile(r"^(Unavailable|DeadlineExceeded|Cancelled|Aborted)Error|Collective ops is aborted by")
@@ -42,108 +42,108 @@ def _left_at(member: Member) -> int | None:
     )
 
 
-def _survived(scene: Scene, member: Member) -> bool:
+def _survived(job: Snapshot, member: Member) -> bool:
     """Training has gone on, without it or with its successor."""
-    successor = scene.layout.workers.get(member.worker, member)
+    successor = job.layout.workers.get(member.worker, member)
     since = successor.task or successor.strategy
-    stepped, left = scene.model.step_progress, _left_at(member) or scene.now
+    stepped, left = job.model.step_progress, _left_at(member) or job.now
     if stepped > left + _SURVIVED:
         return True
     return (
-        successor is not member and since is not None and left < since.t < max(stepped, scene.model.collective_progress)
+        successor is not member and since is not None and left < since.t < max(stepped, job.model.collective_progress)
     )
 
 
-def _needs(scene: Scene, member: Member, left: int) -> Meeting | None:
+def _needs(job: Snapshot, member: Member, left: int) -> Collective | None:
     """A collective that others entered, and that this member never finished."""
-    for meeting in (*scene.model.failed_meetings, *scene.pending):
+    for collective in (*job.model.failed_collectives, *job.pending):
         unfinished = [
-            span for span in meeting.spans if span.status != ev.DONE and (span.end or scene.now) > left - SECOND
+            span for span in collective.spans if span.status != ev.DONE and (span.end or job.now) > left - SECOND
         ]
         # A last collective that it finished may still be finishing elsewhere.
-        absent = any(lane.worker == member.worker for lane in scene.missing(meeting))
-        cut = any(span.status == ev.CUT and scene.roster.owner(span.track) is member for span in unfinished)
-        if unfinished and (cut or (absent and scene.observed(member.worker))):
-            return meeting
+        absent = any(lane.worker == member.worker for lane in job.missing(collective))
+        cut = any(span.status == ev.CUT and job.roster.owner(span.track) is member for span in unfinished)
+        if unfinished and (cut or (absent and job.observed(member.worker))):
+            return collective
     return None
 
 
-def _held_up(scene: Scene, member: Member, left: int) -> list[Party]:
-    meeting = _needs(scene, member, left)
-    spans = [span for span in meeting.spans if scene.roster.owner(span.track) is not member] if meeting else []
-    parties = scene.in_collective(spans)
+def _held_up(job: Snapshot, member: Member, left: int) -> list[Party]:
+    collective = _needs(job, member, left)
+    spans = [span for span in collective.spans if job.roster.owner(span.track) is not member] if collective else []
+    parties = job.in_collective(spans)
     listed = {party.worker for party in parties}
-    for other in scene.roster.members.values():
+    for other in job.roster.members.values():
         if other is member or other.helper or other.worker in listed or len(parties) >= MOST_PARTIES:
             continue
-        span = scene.inside(other, "startup", "coordinator") or next(iter(scene.activities(other)), None)
+        span = job.inside(other, "startup", "coordinator") or next(iter(job.activities(other)), None)
         if error := _is_victim(other) and _fatal_error(other):
             parties.append(
-                scene.party(scene.whole(other.worker), f"then failed with {error.exception}", nearest(error.frames))
+                job.party(job.whole(other.worker), f"then failed with {error.exception}", nearest(error.frames))
             )
-        elif span and other.task and scene.now - span.begin > SECOND // 2:
-            parties.append(scene.at_call(other, span))
+        elif span and other.task and job.now - span.begin > SECOND // 2:
+            parties.append(job.at_call(other, span))
     return parties
 
 
-def worker_gone(scene: Scene) -> Finding | None:
-    job_failed = bool(scene.roster.finished and scene.roster.finished.code)
+def worker_gone(job: Snapshot) -> Finding | None:
+    job_failed = bool(job.roster.finished and job.roster.finished.code)
     gone = [
         (left, member)
-        for member in scene.roster.members.values()
+        for member in job.roster.members.values()
         if (member.exit or member.errors or "exiting" in member.milestones)
         and not member.helper
         and (member.task or member.strategy or (job_failed and member.error("uncaught")))
         and (left := _left_at(member))
-        and not scene.told_to_end(left)
-        and not _survived(scene, member)
-        and not (member.exit and scene.told_to_end(member.exit.t) and not _fatal_error(member))
+        and not job.told_to_end(left)
+        and not _survived(job, member)
+        and not (member.exit and job.told_to_end(member.exit.t) and not _fatal_error(member))
     ]
     gone.sort(key=lambda pair: (_is_victim(pair[1]), pair[0]))
     victims = [left for left, member in gone if _is_victim(member)]
     for left, member in gone:
-        if _is_victim(member) and scene.model.failed_meetings:
+        if _is_victim(member) and job.model.failed_collectives:
             return None  # the failed collective says more
         if error := _fatal_error(member):
             if error.exception != "KeyboardInterrupt":
-                return _raised(scene, member, error)
+                return _raised(job, member, error)
             continue
         code = member.exit.code if member.exit else None
-        only_serves = not member.strategy and not any(scene.model.histories[t.id].collectives for t in member.tracks)
+        only_serves = not member.strategy and not any(job.model.histories[t.id].collectives for t in member.tracks)
         if only_serves and code != 0 and member.exit:
             # Launchers end their servers with a signal when training is over.
-            needed = scene.model.progress > left + SECOND // 5 or bool(victims)
-            needed |= scene.now - left > SECOND // 2 and bool(_held_up(scene, member, left))
+            needed = job.model.progress > left + SECOND // 5 or bool(victims)
+            needed |= job.now - left > SECOND // 2 and bool(_held_up(job, member, left))
         else:
-            needed = bool(code) or _needs(scene, member, left) is not None or any(t > left for t in victims)
-            needed |= only_serves and any(scene.inside(other, "startup") for other in scene.living)
+            needed = bool(code) or _needs(job, member, left) is not None or any(t > left for t in victims)
+            needed |= only_serves and any(job.inside(other, "startup") for other in job.living)
         if needed:
-            return _ended(scene, member, left)
+            return _ended(job, member, left)
     return None
 
 
-def _where_it_was(scene: Scene, member: Member) -> ev.Frames:
-    samples = scene.model.stacks.get(member.id)
+def _where_it_was(job: Snapshot, member: Member) -> ev.Frames:
+    samples = job.model.stacks.get(member.id)
     recent = samples and member.exit and member.exit.t - samples[-1].t < 30 * SECOND
     main = [thread for thread in samples[-1].threads if thread.name == "MainThread"] if samples and recent else []
     return nearest(main[0].frames) if main else ()
 
 
-def _ended(scene: Scene, member: Member, left: int) -> Finding:
+def _ended(job: Snapshot, member: Member, left: int) -> Finding:
     exit_, name = member.exit, member.worker
     code = exit_.code if exit_ else None
     orderly = "exiting" in member.milestones
     how = wording.exit_status(code) if code is not None else "exited" if orderly else "ended abruptly"
-    steps = max((scene.model.histories[track.id].steps for track in member.tracks), default=0)
+    steps = max((job.model.histories[track.id].steps for track in member.tracks), default=0)
     summary = f"{name} {how}" + f" after {wording.plural(steps, 'step')}" * bool(steps)
-    meeting, waiting = _needs(scene, member, left), _held_up(scene, member, left)
+    collective, waiting = _needs(job, member, left), _held_up(job, member, left)
     evidence = [f"It was pid {member.process.pid} on {member.process.host}."]
     if exit_ and exit_.memory:
         evidence.append(f"It last held {wording.size(exit_.memory)} of memory.")
-    if meeting:
-        others = scene.names(scene.lane(s) for s in meeting.spans if scene.roster.owner(s.track) is not member)
-        where = wording.at(cited(scene.site(meeting.spans[0])))
-        summary += f"; {wording.has(others, 'needs', 'need')} it in {label(scene, meeting)}{where}" * bool(others)
+    if collective:
+        others = job.names(job.lane(s) for s in collective.spans if job.roster.owner(s.track) is not member)
+        where = wording.at(cited(job.site(collective.spans[0])))
+        summary += f"; {wording.has(others, 'needs', 'need')} it in {label(job, collective)}{where}" * bool(others)
     elif waiting:
         summary += f"; {waiting[0].worker} {waiting[0].doing}{wording.at(waiting[0].frames)}"
     kind = "worker-killed"
@@ -175,27 +175,27 @@ def _ended(scene: Scene, member: Member, left: int) -> Finding:
         )
     if "fatal" in member.milestones:
         evidence.append(f"TensorFlow: {member.milestones['fatal'].detail}")
-    culprit = scene.party(scene.whole(name), how, _where_it_was(scene, member))
-    return scene.finding(
+    culprit = job.party(job.whole(name), how, _where_it_was(job, member))
+    return job.finding(
         kind, "failure", summary, advice, left, evidence=evidence, culprits=[culprit], waiting=waiting,
-        meeting=meeting.key if meeting else None,
+        collective=collective.key if collective else None,
     )  # fmt: skip
 
 
-def _raised(scene: Scene, member: Member, error: ev.Raised) -> Finding:
+def _raised(job: Snapshot, member: Member, error: ev.Raised) -> Finding:
     if member.uneven and "different number" in error.message:
-        return _uneven_calls(scene, member, member.uneven, error)
+        return _uneven_calls(job, member, member.uneven, error)
     alike = {
         other.worker: own
-        for other in scene.roster.members.values()
+        for other in job.roster.members.values()
         if not other.helper and (own := _fatal_error(other)) and own.exception == error.exception
         and [frame.line for frame in own.frames] == [frame.line for frame in error.frames]
     }  # fmt: skip
     who = f"{wording.listed(alike)} raised {error.exception}{wording.at(error.frames)}"
     known = known_errors.explain(error, member)
-    waiting = [party for party in _held_up(scene, member, error.t) if party.worker not in alike]
+    waiting = [party for party in _held_up(job, member, error.t) if party.worker not in alike]
     advice = "Fix that error first." + " The other workers' errors and waits follow from it." * bool(waiting)
-    return scene.finding(
+    return job.finding(
         known.kind if known else "worker-raised",
         "failure",
         f"{who}: {known.cause if known else error.message[:200]}".removesuffix(": "),
@@ -203,23 +203,23 @@ def _raised(scene: Scene, member: Member, error: ev.Raised) -> Finding:
         error.t,
         evidence=[f"{error.exception}: {error.message[:600]}"] if known or len(error.message) > 200 else [],
         culprits=[
-            scene.party(scene.whole(worker), f"raised {own.exception}", nearest(own.frames))
+            job.party(job.whole(worker), f"raised {own.exception}", nearest(own.frames))
             for worker, own in list(alike.items())[:MOST_PARTIES]
         ],
         waiting=waiting,
     )
 
 
-def _uneven_calls(scene: Scene, member: Member, uneven: ev.UnevenCalls, error: ev.Raised) -> Finding:
+def _uneven_calls(job: Snapshot, member: Member, uneven: ev.UnevenCalls, error: ev.Raised) -> Finding:
     finished, calling = ([Lane(member.worker, device) for device in side] for side in (uneven.finished, uneven.calling))
-    returned = [scene.party(lane, "returned without it", nearest(error.frames)) for lane in finished]
-    called = [scene.party(lane, "made the call", nearest(uneven.frames)) for lane in calling]
+    returned = [job.party(lane, "returned without it", nearest(error.frames)) for lane in finished]
+    called = [job.party(lane, "made the call", nearest(uneven.frames)) for lane in calling]
     culprits, waiting = (called, returned) if len(called) < len(returned) else (returned, called)
-    return scene.finding(
+    return job.finding(
         "uneven-calls",
         "failure",
-        f"{wording.listed(map(scene.name, finished))} skipped the all-reduce or merge_call that "
-        f"{wording.listed(map(scene.name, calling))} made{wording.at(uneven.frames)}",
+        f"{wording.listed(map(job.name, finished))} skipped the all-reduce or merge_call that "
+        f"{wording.listed(map(job.name, calling))} made{wording.at(uneven.frames)}",
         "Every replica must make the same calls, even with an empty batch. Let it contribute zeros, "
         "and not return early.",
         error.t,

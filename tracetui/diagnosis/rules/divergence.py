@@ -11,10 +11,10 @@ from typing import NamedTuple
 from tracetui.diagnosis import wording
 from tracetui.diagnosis.rules import crossing
 from tracetui.diagnosis.rules.waiting import SAME_STEPS
-from tracetui.diagnosis.snapshot import Scene, cited, describe
+from tracetui.diagnosis.snapshot import Snapshot, cited, describe
 from tracetui.events import types as ev
 from tracetui.events.types import Finding, Site, Span
-from tracetui.model.live import Meeting
+from tracetui.model.live import Collective
 
 _REJECTED = re.compile(r"Shape mismatch in the collective instance (\d+)|Collective instance (\d+) expected type")
 _TWO_SIZES = re.compile(r"joining a group with size ?(\d+), but that group has size (\d+) \(group_key=(-?\d+)\)")
@@ -47,14 +47,14 @@ _SAME_ORDER = "Collectives pair up by order alone, so every worker must run the 
 
 
 class Divergence(NamedTuple):
-    meeting: Meeting
+    collective: Collective
     difference: str
 
 
-def _sides(scene: Scene, meeting: Meeting) -> list[list[Span]]:
+def _sides(job: Snapshot, collective: Collective) -> list[list[Span]]:
     """The members, grouped by the site that they came from, the largest group first."""
     by_site = defaultdict(list)
-    for span in sorted(meeting.spans, key=scene.lane):
+    for span in sorted(collective.spans, key=job.lane):
         by_site[span.site].append(span)
     return sorted(by_site.values(), key=len, reverse=True)
 
@@ -95,85 +95,85 @@ def difference(ours: Site, theirs: Site) -> str:
     return "variable" if differ(*names) else ""
 
 
-def _divergences(scene: Scene, incident: Finding | None) -> Iterator[Divergence]:
-    meetings = sorted(scene.model.odd_meetings, key=lambda meeting: meeting.began)
-    sides = {meeting: [side[0] for side in _sides(scene, meeting)[:_MOST_SIDES]] for meeting in meetings}
-    pairs = [(meeting, a, b) for meeting in meetings for a, b in combinations(sides[meeting], 2)]
+def _divergences(job: Snapshot, incident: Finding | None) -> Iterator[Divergence]:
+    collectives = sorted(job.model.odd_collectives, key=lambda collective: collective.began)
+    sides = {collective: [side[0] for side in _sides(job, collective)[:_MOST_SIDES]] for collective in collectives}
+    pairs = [(collective, a, b) for collective in collectives for a, b in combinations(sides[collective], 2)]
     # Pairing by turn is only a count, which lost events would throw off.
-    pairs = [p for p in pairs if not (p[0].key[2] and any(scene.roster.owner(s.track).gap_at for s in p[1:]))]
-    differences = [difference(scene.site(a), scene.site(b)) for _, a, b in pairs]
-    crossings = crossing.Crossings(scene, [(a, b) for _, a, b in pairs])
+    pairs = [p for p in pairs if not (p[0].key[2] and any(job.roster.owner(s.track).gap_at for s in p[1:]))]
+    differences = [difference(job.site(a), job.site(b)) for _, a, b in pairs]
+    crossings = crossing.Crossings(job, [(a, b) for _, a, b in pairs])
     out_of_step = any(differences) or (
         incident is not None and incident.kind in _OUT_OF_STEP and incident.severity != "stall"
     )
-    for (meeting, a, b), found in zip(pairs, differences):
+    for (collective, a, b), found in zip(pairs, differences):
         if found or crossings.crossed(a, b, out_of_step):
-            yield Divergence(meeting, found)
+            yield Divergence(collective, found)
     rejected = {
         int(match[1] or match[2])
-        for member in scene.roster.members.values()
+        for member in job.roster.members.values()
         if "aborted" in member.milestones and (match := _REJECTED.search(member.milestones["aborted"].detail))
     }
     yield from (
-        Divergence(m, "run-time shape") for m in scene.model.failed_meetings if m.key[1] in rejected and m.spans
+        Divergence(m, "run-time shape") for m in job.model.failed_collectives if m.key[1] in rejected and m.spans
     )
 
 
-def _is_new(scene: Scene, span: Span) -> bool:
-    return scene.model.histories[span.track].first_done.get(span.site, scene.now) > span.begin
+def _is_new(job: Snapshot, span: Span) -> bool:
+    return job.model.histories[span.track].first_done.get(span.site, job.now) > span.begin
 
 
-def _blamed(scene: Scene, sides: list[list[Span]]) -> list[list[Span]]:
+def _blamed(job: Snapshot, sides: list[list[Span]]) -> list[list[Span]]:
     """Who left the majority, or else its own pattern. All of them where the evidence cannot choose."""
-    workers = [len({scene.lane(span).worker for span in side}) for side in sides]
+    workers = [len({job.lane(span).worker for span in side}) for side in sides]
     if len(sides) > 1 and (workers[0], len(sides[0])) > (workers[1], len(sides[1])):
         return sides[1:]
-    new = [side for side in sides if _is_new(scene, side[0])]
+    new = [side for side in sides if _is_new(job, side[0])]
     return new or sides
 
 
-def first_divergence(scene: Scene, incident: Finding | None) -> Finding | None:
-    found = next(_divergences(scene, incident), None)
+def first_divergence(job: Snapshot, incident: Finding | None) -> Finding | None:
+    found = next(_divergences(job, incident), None)
     if found is None:
-        return _two_group_sizes(scene)
-    meeting, differs = found
-    sides = _sides(scene, meeting)
-    blamed = _blamed(scene, sides)
+        return _two_group_sizes(job)
+    collective, differs = found
+    sides = _sides(job, collective)
+    blamed = _blamed(job, sides)
     innocent = [side for side in sides if side not in blamed]
     ordered = blamed + innocent
-    sites = [scene.site(side[0]) for side in ordered]
+    sites = [job.site(side[0]) for side in ordered]
     same_line = len({crossing.places(site) for site in sites}) == 1
 
     def told(side: list[Span]) -> str:
-        site = scene.site(side[0])
+        site = job.site(side[0])
         return (
-            f"{wording.listed(scene.names(map(scene.lane, side)))} ran "
+            f"{wording.listed(job.names(map(job.lane, side)))} ran "
             f"{describe(site)}{f' among {site.size}' * (differs == 'group size')}{wording.at(_telling(site, sites))}"
         )
 
     opening = f"members disagree in {differs}" if differs and same_line else "collectives crossed"
-    completed = all(span.status == ev.DONE for span in meeting.spans)
-    aborts = [m.milestones["aborted"].detail for m in scene.roster.members.values() if "aborted" in m.milestones]
+    completed = all(span.status == ev.DONE for span in collective.spans)
+    aborts = [m.milestones["aborted"].detail for m in job.roster.members.values() if "aborted" in m.milestones]
     evidence = [
-        f"They met as instance {meeting.key[1]}"
+        f"They met as instance {collective.key[1]}"
         + (", which completed with no error, so its result is wrong." if completed else ".")
     ]
     if innocent:
         why = "the majority" if len(innocent[0]) > len(blamed[0]) else "the pattern that it had kept so far"
-        evidence.append(f"{wording.listed(scene.names(scene.lane(s) for side in blamed for s in side))} left {why}.")
+        evidence.append(f"{wording.listed(job.names(job.lane(s) for side in blamed for s in side))} left {why}.")
     else:
         evidence.append("The evidence cannot choose between them.")
     evidence += [f"TensorFlow: {detail[:400]}" for detail in aborts if _REJECTED.search(detail)][:1]
-    return scene.finding(
+    return job.finding(
         "crossed-collectives" if not (differs and same_line) else "mismatched-arguments",
         "mismatch",
         f"{opening}: {', while '.join(map(told, ordered[:3]))}",
         _advice(differs, sites, len(blamed), same_line),
-        meeting.began,
+        collective.began,
         evidence=evidence,
-        culprits=scene.in_collective((span for side in blamed for span in side), "ran"),
-        waiting=scene.in_collective((span for side in innocent for span in side), "ran"),
-        meeting=meeting.key,
+        culprits=job.in_collective((span for side in blamed for span in side), "ran"),
+        waiting=job.in_collective((span for side in innocent for span in side), "ran"),
+        collective=collective.key,
     )
 
 
@@ -201,26 +201,24 @@ def _advice(differs: str, sites: list[Site], blamed: int, same_line: bool) -> st
     return f"{_SAME_ORDER} Look for one that only some workers reach."
 
 
-def _two_group_sizes(scene: Scene) -> Finding | None:
-    for member in scene.roster.members.values():
+def _two_group_sizes(job: Snapshot) -> Finding | None:
+    for member in job.roster.members.values():
         abort = member.milestones.get("aborted")
         if not abort or not (match := _TWO_SIZES.search(abort.detail)):
             continue
         size, established, key = map(int, match.groups())
-        spans = [span for meeting in scene.model.failed_meetings for span in meeting.spans]
-        spans = [
-            span for span in spans if span.group & 0xFFFFFFFF == key & 0xFFFFFFFF and scene.site(span).size == size
-        ]
+        spans = [span for collective in job.model.failed_collectives for span in collective.spans]
+        spans = [span for span in spans if span.group & 0xFFFFFFFF == key & 0xFFFFFFFF and job.site(span).size == size]
         if spans:
-            return scene.finding(
+            return job.finding(
                 "mismatched-arguments",
                 "failure",
-                f"{wording.listed(scene.names(map(scene.lane, spans)))} used group key {key} for {size} members"
-                f"{wording.at(cited(scene.site(spans[0])))}, but that key already names a group of {established}",
+                f"{wording.listed(job.names(map(job.lane, spans)))} used group key {key} for {size} members"
+                f"{wording.at(cited(job.site(spans[0])))}, but that key already names a group of {established}",
                 _ADVICE["group size"],
                 spans[0].begin,
                 evidence=[f"TensorFlow: {abort.detail[:400]}"],
-                culprits=scene.in_collective(spans, "ran"),
-                meeting=spans[0][ev.GROUP : ev.TURN + 1],
+                culprits=job.in_collective(spans, "ran"),
+                collective=spans[0][ev.GROUP : ev.REPEAT + 1],
             )
     return None

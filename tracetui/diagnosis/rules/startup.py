@@ -7,7 +7,7 @@ from itertools import pairwise
 
 from tracetui.diagnosis import wording
 from tracetui.diagnosis.activity import doing
-from tracetui.diagnosis.snapshot import BEFORE_LEARNING, MOST_PARTIES, STALL_FLOOR, Scene, nearest
+from tracetui.diagnosis.snapshot import BEFORE_LEARNING, MOST_PARTIES, STALL_FLOOR, Snapshot, nearest
 from tracetui.events import types as ev
 from tracetui.events.types import SECOND, Finding, Span, Task
 from tracetui.model.roster import Member
@@ -15,8 +15,8 @@ from tracetui.model.roster import Member
 _CHECK_THE_LAUNCH = "Check the launcher and that task's own log, and that the cluster lists only tasks that you start."
 
 
-def _with_tasks(scene: Scene) -> list[tuple[Member, Task]]:
-    return [(member, member.task) for member in scene.roster.members.values() if member.task]
+def _with_tasks(job: Snapshot) -> list[tuple[Member, Task]]:
+    return [(member, member.task) for member in job.roster.members.values() if member.task]
 
 
 def _left_at(member: Member, now: int) -> int:
@@ -24,41 +24,41 @@ def _left_at(member: Member, now: int) -> int:
     return min((sign.t for sign in signs if sign), default=now)
 
 
-def _party(scene: Scene, task: Task, text: str) -> ev.Party:
-    return scene.party(scene.whole(task.name), text, nearest(task.frames))
+def _party(job: Snapshot, task: Task, text: str) -> ev.Party:
+    return job.party(job.whole(task.name), text, nearest(task.frames))
 
 
-def misconfigured(scene: Scene) -> Finding | None:
-    if scene.model.repeats:
+def misconfigured(job: Snapshot) -> Finding | None:
+    if job.model.repeats:
         return None
-    return _duplicate(scene) or _specs_differ(scene)
+    return _duplicate(job) or _specs_differ(job)
 
 
-def _duplicate(scene: Scene) -> Finding | None:
+def _duplicate(job: Snapshot) -> Finding | None:
     claims = defaultdict(list)
-    for member, task in sorted(_with_tasks(scene), key=lambda pair: pair[1].t):
+    for member, task in sorted(_with_tasks(job), key=lambda pair: pair[1].t):
         claims[task.name, task.cluster.get(task.name)].append((member, task))
     for claimants in claims.values():
         for (first, task), (second, again) in pairwise(claimants):
-            if _left_at(first, scene.now) > again.t + SECOND // 2:
+            if _left_at(first, job.now) > again.t + SECOND // 2:
                 pids = " and ".join(f"pid {m.process.pid} on {m.process.host}" for m in (first, second))
-                unclaimed = [name for name in task.cluster if name not in scene.layout.workers]
-                return scene.finding(
+                unclaimed = [name for name in task.cluster if name not in job.layout.workers]
+                return job.finding(
                     "duplicate-task",
                     "deadlock",
                     f"two processes have the same task index: {pids} are both {task.name}",
                     "Give each process its own task index in TF_CONFIG."
                     + f" No process seen here is {wording.listed(unclaimed)}." * bool(unclaimed),
                     again.t,
-                    culprits=[_party(scene, t, "is a duplicate") for t in (task, again)],
+                    culprits=[_party(job, t, "is a duplicate") for t in (task, again)],
                 )
     return None
 
 
-def _specs_differ(scene: Scene) -> Finding | None:
+def _specs_differ(job: Snapshot) -> Finding | None:
     # Servers may have sparse specs, and a restarted cluster a new one.
     pairs = [
-        (m, task) for m, task in _with_tasks(scene) if task.role == "member" and scene.layout.workers.get(m.worker) is m
+        (m, task) for m, task in _with_tasks(job) if task.role == "member" and job.layout.workers.get(m.worker) is m
     ]
     if all(member.strategy for member, _ in pairs) and len({len(task.cluster) for _, task in pairs}) < 2:
         return None  # they have connected, so their addresses are only spelt differently
@@ -74,7 +74,7 @@ def _specs_differ(scene: Scene) -> Finding | None:
     if not odd:
         return None
     proven = odd[0].cluster.keys() != usual.keys()
-    if scene.now - began < (SECOND if proven else STALL_FLOOR) and not any(m.error("uncaught") for m, _ in pairs):
+    if job.now - began < (SECOND if proven else STALL_FLOOR) and not any(m.error("uncaught") for m, _ in pairs):
         return None
     other = next(task for _, task in pairs if task.cluster == usual)
     differences = [
@@ -84,17 +84,15 @@ def _specs_differ(scene: Scene) -> Finding | None:
         if usual.get(name) != odd[0].cluster.get(name)
     ]
     blamed = odd if votes > runner_up else [task for _, task in pairs]
-    return scene.finding(
+    return job.finding(
         "cluster-specs-differ",
         "deadlock" if proven else "stall",
         f"{wording.has(task.name for task in odd)} a different cluster spec from {other.name}",
         f"{differences[0]} Give every task the same cluster in TF_CONFIG, in the same order.",
         began,
         evidence=differences[1:8],
-        culprits=[_party(scene, task, "has its own cluster spec") for task in blamed[:MOST_PARTIES]],
-        waiting=[
-            _party(scene, task, "waits for the cluster") for _, task in pairs[:MOST_PARTIES] if task not in blamed
-        ],
+        culprits=[_party(job, task, "has its own cluster spec") for task in blamed[:MOST_PARTIES]],
+        waiting=[_party(job, task, "waits for the cluster") for _, task in pairs[:MOST_PARTIES] if task not in blamed],
     )
 
 
@@ -107,47 +105,47 @@ def _proxy(task: Task) -> str:
     return f"{name}={task.proxies[name]}" if name and not covered else ""
 
 
-def starting(scene: Scene) -> list[tuple[Member, Task, Span]]:
+def starting(job: Snapshot) -> list[tuple[Member, Task, Span]]:
     """The members that are held up before their first collective or step."""
     found = []
-    for member in scene.living:
+    for member in job.living:
         task = member.task
         if task and not (member.strategy and task.role == "member"):
             stepped = any(
-                scene.model.histories[t.id].steps or scene.model.histories[t.id].collectives for t in member.tracks
+                job.model.histories[t.id].steps or job.model.histories[t.id].collectives for t in member.tracks
             )
-            span = None if stepped else scene.inside(member, "startup", "session", "coordinator")
+            span = None if stepped else job.inside(member, "startup", "session", "coordinator")
             found += [(member, task, span)] if span else []
     return found
 
 
-def never_completes(scene: Scene) -> Finding | None:
-    held = starting(scene)
+def never_completes(job: Snapshot) -> Finding | None:
+    held = starting(job)
     if not held:
         return None
     began = min(span.begin for _, _, span in held)
-    waited, patience = scene.now - began, scene.stall_after or BEFORE_LEARNING
-    who = f"{wording.has(member.worker for member, _, _ in held)} waited {scene.waited(began)}"
-    who += wording.at(nearest(scene.site(held[0][2]).frames))
-    waiting = [scene.at_call(member, span) for member, _, span in held[:MOST_PARTIES]]
+    waited, patience = job.now - began, job.stall_after or BEFORE_LEARNING
+    who = f"{wording.has(member.worker for member, _, _ in held)} waited {job.waited(began)}"
+    who += wording.at(nearest(job.site(held[0][2]).frames))
+    waiting = [job.at_call(member, span) for member, _, span in held[:MOST_PARTIES]]
     declared = [name for name in held[0][1].cluster if not name.startswith("evaluator")]
     if held[0][1].role != "member":  # a chief is no server, and nobody waits for it
         declared = [name for name in declared if not name.startswith("chief")]
-    members = {name: scene.layout.workers.get(name) for name in declared}
+    members = {name: job.layout.workers.get(name) for name in declared}
     late = {name: member for name, member in members.items() if member and not member.task}
     unseen = [name for name, member in members.items() if not member]
-    absent = [name for name in unseen if scene.roster.ports.get(name) == "closed"]
+    absent = [name for name in unseen if job.roster.ports.get(name) == "closed"]
 
     def finding(kind: str, severity: ev.Severity, summary: str, advice: str, culprits: list[ev.Party]) -> Finding:
         innocent = [party for party in waiting if party.worker not in {culprit.worker for culprit in culprits}]
-        return scene.finding(kind, severity, summary, advice, began, culprits=culprits[:MOST_PARTIES], waiting=innocent)
+        return job.finding(kind, severity, summary, advice, began, culprits=culprits[:MOST_PARTIES], waiting=innocent)
 
     for name, member in late.items():
         # A launch script may run other Python with the task's TF_CONFIG, and then the task.
-        if member.exit and (member.exit.code or waited > patience) and scene.now - member.exit.t > SECOND:
+        if member.exit and (member.exit.code or waited > patience) and job.now - member.exit.t > SECOND:
             error = member.error("uncaught")
             how = f"raised {error.exception}: {error.message[:200]}" if error else wording.exit_status(member.exit.code)
-            culprit = scene.party(scene.whole(name), how, nearest(error.frames) if error else ())
+            culprit = job.party(job.whole(name), how, nearest(error.frames) if error else ())
             return finding(
                 "died-at-start", "failure", f"{name} {how} before it joined; {who}", _CHECK_THE_LAUNCH, [culprit]
             )
@@ -158,14 +156,14 @@ def never_completes(scene: Scene) -> Finding | None:
             "stall",
             f"{wording.listed(absent)} never started; {who}",
             f"Nothing listens at {addresses}. {_CHECK_THE_LAUNCH}",
-            [scene.party(scene.whole(name), "never started") for name in absent],
+            [job.party(job.whole(name), "never started") for name in absent],
         )
     if late:
-        if waited < max(patience, min(map(scene.preparing, late.values()))):
+        if waited < max(patience, min(map(job.preparing, late.values()))):
             return None
-        doings = {name: doing(scene, member) for name, member in list(late.items())[:MOST_PARTIES]}
+        doings = {name: doing(job, member) for name, member in list(late.items())[:MOST_PARTIES]}
         name, first = next(iter(doings.items()))
-        culprits = [scene.party(scene.whole(name), what.text, what.frames) for name, what in doings.items()]
+        culprits = [job.party(job.whole(name), what.text, what.frames) for name, what in doings.items()]
         return finding(
             "late-task",
             "stall",
@@ -174,7 +172,7 @@ def never_completes(scene: Scene) -> Finding | None:
             culprits,
         )
     proxied = [(member, task, span) for member, task, span in held if _proxy(task)]
-    all_here = scene.now - max(m.task.t for m in members.values() if m and m.task) if declared and not unseen else 0
+    all_here = job.now - max(m.task.t for m in members.values() if m and m.task) if declared and not unseen else 0
     if proxied and not absent and (all_here > min(patience, STALL_FLOOR) or waited > patience):
         return finding(
             "proxy",
@@ -182,11 +180,11 @@ def never_completes(scene: Scene) -> Finding | None:
             f"the tasks cannot reach each other, probably because gRPC obeys {_proxy(proxied[0][1])}; {who}",
             "Unset http_proxy, https_proxy and grpc_proxy for the job, or list every task's host in no_proxy.",
             [
-                scene.party(scene.whole(m.worker), "sends its traffic to a proxy", nearest(scene.site(s).frames))
+                job.party(job.whole(m.worker), "sends its traffic to a proxy", nearest(job.site(s).frames))
                 for m, _, s in proxied
             ],
         )
-    if waited < patience or scene.pending or any(scene.site(span).kind != "startup" for _, _, span in held):
+    if waited < patience or job.pending or any(job.site(span).kind != "startup" for _, _, span in held):
         return None
     if unseen:
         advice = "Check that those tasks are running. To see them, trace every task, with a shared key or --hub."

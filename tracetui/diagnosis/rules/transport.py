@@ -6,9 +6,9 @@ from collections.abc import Iterable
 
 from tracetui.diagnosis import wording
 from tracetui.diagnosis.activity import doing
-from tracetui.diagnosis.snapshot import MOST_PARTIES, Scene, describe, label
+from tracetui.diagnosis.snapshot import MOST_PARTIES, Snapshot, describe, label
 from tracetui.events import types as ev
-from tracetui.model.live import Meeting
+from tracetui.model.live import Collective
 from tracetui.model.roster import Lane, Member
 
 _IDLE_LINK = 4 << 20
@@ -20,10 +20,10 @@ _EXPERIMENTS = (
 )
 
 
-def gpu_samples(scene: Scene, lane: Lane) -> list[ev.GpuSample]:
-    member = scene.layout.workers.get(lane.worker)
+def gpu_samples(job: Snapshot, lane: Lane) -> list[ev.GpuSample]:
+    member = job.layout.workers.get(lane.worker)
     address = member.gpus.get(lane.device) if member else None
-    for (host, own), samples in scene.model.gpus.items():
+    for (host, own), samples in job.model.gpus.items():
         if member and host == member.process.host and address in (own, *samples[-1].instances):
             return list(samples)
     return []
@@ -37,10 +37,10 @@ def faults(sample: ev.GpuSample) -> list[str]:
     ]
 
 
-def gpu_trouble(scene: Scene, lanes: Iterable[Lane]) -> list[str]:
+def gpu_trouble(job: Snapshot, lanes: Iterable[Lane]) -> list[str]:
     lines = []
     for lane in list(lanes)[:MOST_PARTIES]:
-        samples = gpu_samples(scene, lane)
+        samples = gpu_samples(job, lane)
         if not samples:
             continue
         latest = samples[-1]
@@ -86,22 +86,22 @@ def nccl_advice(members: list[Member]) -> str:
     return first_nccl_use(members) + _EXPERIMENTS
 
 
-def stuck(scene: Scene, meeting: Meeting, severity: ev.Severity = "stall") -> ev.Finding:
-    spans = meeting.spans
-    lanes = [scene.lane(span) for span in spans]
-    members = list(dict.fromkeys(scene.roster.owner(span.track) for span in spans))
+def stuck(job: Snapshot, collective: Collective, severity: ev.Severity = "stall") -> ev.Finding:
+    spans = collective.spans
+    lanes = [job.lane(span) for span in spans]
+    members = list(dict.fromkeys(job.roster.owner(span.track) for span in spans))
     hosts = sorted({member.process.host for member in members})
-    outcome = "failed" if severity == "failure" else f"has not finished in {scene.waited(max(s.begin for s in spans))}"
-    summary = f"all {len(spans)} members entered {label(scene, meeting)}, and it {outcome}"
+    outcome = "failed" if severity == "failure" else f"has not finished in {job.waited(max(s.begin for s in spans))}"
+    summary = f"all {len(spans)} members entered {label(job, collective)}, and it {outcome}"
     unfinished = [span for span in spans if span.status != ev.DONE]
     stage = nccl_stage(members, unfinished)
-    broken = [lane for lane in lanes[:MOST_PARTIES] if any(faults(s) for s in gpu_samples(scene, lane)[-1:])]
+    broken = [lane for lane in lanes[:MOST_PARTIES] if any(faults(s) for s in gpu_samples(job, lane)[-1:])]
     stopped = [member for member in members if member.stopped]
     kind, blamed = "transport", []
     if stopped:
         kind, blamed = "stopped-member", [lane for lane in lanes if lane.worker in {m.worker for m in stopped}]
         summary += f": {wording.has((m.worker for m in stopped), 'is', 'are')} stopped"
-        advice = "{} {}. {}".format(stopped[0].worker, *doing(scene, stopped[0])[:2])
+        advice = "{} {}. {}".format(stopped[0].worker, *doing(job, stopped[0])[:2])
     elif broken:
         kind, blamed = "gpu-fault", broken
         summary += f": the GPU of {wording.listed(map(str, broken))} has a fault"
@@ -109,21 +109,21 @@ def stuck(scene: Scene, meeting: Meeting, severity: ev.Severity = "stall") -> ev
     elif stage:
         kind, advice = "nccl-hang", nccl_advice(members)
         summary += f": it is stuck in NCCL's {stage}"
-        blamed = [scene.lane(span) for span in unfinished if stage == "launch" and span.status != ev.NCCL_LAUNCHED]
+        blamed = [job.lane(span) for span in unfinished if stage == "launch" and span.status != ev.NCCL_LAUNCHED]
     elif len(hosts) > 1:
         summary += f": a transport fault between {wording.listed(hosts)}"
         advice = "No member is late, so check the network between these hosts: links, firewalls and MTU."
     else:
         summary += ": the transport is stuck"
         advice = "No member is late. Check the connections between the workers, and take native stacks."
-    return scene.finding(
+    return job.finding(
         kind,
         severity,
         summary,
         advice,
-        meeting.began,
-        evidence=[f"It is {describe(scene.site(spans[0]))}.", *gpu_trouble(scene, lanes)],
-        culprits=scene.in_collective((span for span in spans if scene.lane(span) in blamed), "holds up"),
-        waiting=scene.in_collective(span for span in unfinished if scene.lane(span) not in blamed),
-        meeting=meeting.key,
+        collective.began,
+        evidence=[f"It is {describe(job.site(spans[0]))}.", *gpu_trouble(job, lanes)],
+        culprits=job.in_collective((span for span in spans if job.lane(span) in blamed), "holds up"),
+        waiting=job.in_collective(span for span in unfinished if job.lane(span) not in blamed),
+        collective=collective.key,
     )

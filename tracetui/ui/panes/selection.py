@@ -8,7 +8,7 @@ from tracetui.diagnosis import wording
 from tracetui.events import types as ev
 from tracetui.ui.panes.pane import Pane, Sheet
 from tracetui.views import health, source
-from tracetui.views.collective_search import Meeting
+from tracetui.views.collective_search import RecordedCollective
 from tracetui.views.moment import Moment, joins_collectives, on_gpu, site_place, user_frames
 from tracetui.views.table import BLANK, Cell, Column, Setting, Table, lasting
 from tracetui.views.tables import described
@@ -52,7 +52,7 @@ class SelectionPane(Pane):
         return Sheet.of(lines + [plain(remark, MUTED) for remark in health.timing_remarks(moment)], head)
 
 
-def _who_came_last(moment: Moment, selection: Meeting) -> Text:
+def _who_came_last(moment: Moment, selection: RecordedCollective) -> Text:
     spans, size = selection.spans, selection.site.size
     if not selection.complete:
         return plain(f"Only {len(spans)} of {size} members were seen to arrive.", BLAME)
@@ -69,7 +69,7 @@ def _who_came_last(moment: Moment, selection: Meeting) -> Text:
     return plain(f"{moment.name(lane)} came last{among}, {after}{', as its host saw it' * on_gpu(lane)}.", "yellow")
 
 
-def _members(moment: Moment, selection: Meeting, width: int) -> list[Text]:
+def _members(moment: Moment, selection: RecordedCollective, width: int) -> list[Text]:
     """The missing, and then the latest first."""
     roster, rows = moment.roster, []
     skipped = {roster.lane(span.track) for span in selection.skipped}

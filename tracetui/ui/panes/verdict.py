@@ -5,6 +5,7 @@ from __future__ import annotations
 from rich.text import Text
 
 from tracetui.events import types as ev
+from tracetui.events.kinds import Severity
 from tracetui.ui.panes.output import labelled, latest_lines, margin_for, styled
 from tracetui.ui.panes.pane import Pane, Sheet
 from tracetui.views.finding import finding_lines
@@ -27,7 +28,7 @@ class VerdictPane(Pane):
             return Sheet.of([*lines, *self._finding_lines(width, height), *warnings])
         health = session.health()
         lines += wrapped(plain(health.sentence, "bold"), width, plain("● ", health.colour))
-        ahead = [f for f in moment.roster.findings() if f.raised > moment.t and f.severity != "note"]
+        ahead = [f for f in moment.roster.findings() if f.raised > moment.t and f.severity != Severity.NOTE]
         if ahead and not moment.is_latest:
             first = min(ahead, key=lambda finding: finding.raised)
             at = clock(first.raised - session.recording.begin)

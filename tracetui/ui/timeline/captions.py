@@ -10,7 +10,7 @@ from tracetui.diagnosis import wording
 from tracetui.events import types as ev
 from tracetui.model.timeline import Mix, State
 from tracetui.ui.timeline.folding import Row
-from tracetui.views.collective_search import Meeting
+from tracetui.views.collective_search import RecordedCollective
 from tracetui.views.moment import CLEAN_EXIT, Activity, Moment
 from tracetui.views.states import LOOKS
 from tracetui.views.tables import gpu_trouble
@@ -75,7 +75,7 @@ def shares(spent: Mix, width: int) -> Text:
     return told
 
 
-def arrival(moment: Moment, selection: Meeting, row: Row) -> Text:
+def arrival(moment: Moment, selection: RecordedCollective, row: Row) -> Text:
     spans = [span for lane in row.lanes if (span := selection.by_lane.get(moment.layout.lanes[lane]))]
     if not spans:
         return plain("not a member", MUTED) if selection.complete else plain("not entered", BLAME)

@@ -10,6 +10,7 @@ import numpy as np
 from rich.segment import Segment
 
 from tracetui.events import types as ev
+from tracetui.events.kinds import Severity
 from tracetui.model.timeline import Ints
 from tracetui.recording.reader import Recording
 from tracetui.ui.canvas import Line
@@ -49,7 +50,7 @@ def extents(recording: Recording) -> Iterator[tuple[ev.Finding, int, int]]:
         if finding.severity in ("stall", "deadlock"):
             yield finding, finding.began, finding.cleared or recording.end
         else:
-            t = finding.raised if finding.severity == "note" else finding.began
+            t = finding.raised if finding.severity == Severity.NOTE else finding.began
             yield finding, t, t
 
 
@@ -90,7 +91,7 @@ def _mark(ruler: Ruler, covered: range, finding: ev.Finding, starts_here: bool) 
     ruler.write(x, ("▼" if starts_here else "━").ljust(len(covered), "━"), style)
     if len(covered) >= len(word) + 3:
         ruler.write(x + 2, word, style)
-    elif finding.severity != "note":
+    elif finding.severity != Severity.NOTE:
         ruler.write(covered.stop if covered.stop + len(word) <= len(ruler.cells) else x - len(word), word, style)
 
 
@@ -129,7 +130,7 @@ def step_strip(recording: Recording, edges: Ints, slowest: Ints, window: tuple[i
             start = max(x - took // each, 0)
             ruler.write(start, spark * (x + 1 - start), "yellow" if took > _SLOW * usual else "blue")
     for finding, begin, end in extents(recording):
-        if finding.severity != "note" and (covered := ruler.between(begin, end)):
+        if finding.severity != Severity.NOTE and (covered := ruler.between(begin, end)):
             ruler.write(covered.start, "▇".ljust(len(covered), "━"), SEVERITY_COLOURS[finding.severity])
     for x in ruler.between(*window) if window else ():
         glyph, style = ruler.cells[x]

@@ -129,7 +129,7 @@ class TimelineView(Canvas):
         x, last = ruler.cell(session.playhead.t), min(ruler.cell(session.recording.end) - 1, len(ruler.cells))
         return x if 0 <= x < last and not session.selection else None
 
-    def _light_up(self, row: Row, codes: Ints, selection: collective_search.Meeting) -> None:
+    def _light_up(self, row: Row, codes: Ints, selection: collective_search.RecordedCollective) -> None:
         ruler, lanes = rulers.Ruler(self._edges), self._session.moment.layout.lanes
         arrivals = [span.begin for lane in row.lanes if (span := selection.by_lane.get(lanes[lane]))]
         codes |= cells.FADED

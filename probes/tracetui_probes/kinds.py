@@ -1,0 +1,92 @@
+"""The kinds of thing that the probes report. Recordings store the values, so those never change."""
+
+from __future__ import annotations
+
+from enum import Enum
+
+
+class OpenEnum(str, Enum):
+    """A string enum that reads a value from a later release as its first member."""
+
+    def __str__(self) -> str:
+        return str(self.value)
+
+    @classmethod
+    def _missing_(cls, value: object) -> OpenEnum:
+        return next(iter(cls))
+
+
+class SiteKind(OpenEnum):
+    """What is done at a site."""
+
+    OTHER = "other"
+    IMPORT = "import"
+    STARTUP = "startup"
+    INPUT = "input"
+    TRACE = "trace"
+    CALL = "call"
+    SESSION = "session"
+    RUN = "run"
+    TURN = "turn"  # one replica's share of an eager strategy.run
+    LAUNCH = "launch"  # an eager call that issues collectives
+    COORDINATOR = "coordinator"
+    CLOSURE = "closure"
+    COPY_REDUCE = "reduce"
+    COPY_GATHER = "gather"
+    COLLECTIVE = "collective"  # of an unknown kind
+    ALL_REDUCE = "all-reduce"
+    ALL_GATHER = "all-gather"
+    BROADCAST = "broadcast"
+    REDUCE_SCATTER = "reduce-scatter"
+    ALL_TO_ALL = "all-to-all"
+
+
+class Purpose(OpenEnum):
+    """What a framework was doing when it issued a collective that the user did not write."""
+
+    NONE = ""
+    SAVING_CHECKPOINT = "saving a checkpoint"
+    SAVING_MODEL = "saving the model"
+    EVALUATING = "evaluating"
+    PREDICTING = "predicting"
+    BATCH_NORM = "synchronised batch norm"
+    READING_METRIC = "reading a metric"
+    APPLYING_GRADIENTS = "applying gradients"
+    READING_VARIABLE = "reading a variable"
+    CREATING_VARIABLE = "creating a variable"
+    FETCHING_BATCH = "fetching a distributed batch"
+
+
+class Role(OpenEnum):
+    """A task's part in its cluster."""
+
+    OTHER = "other"
+    MEMBER = "member"
+    COORDINATOR = "coordinator"
+    SERVER = "server"
+
+
+class Fate(OpenEnum):
+    """How far an exception got."""
+
+    OTHER = "other"
+    UNCAUGHT = "uncaught"
+    ESCAPED = "escaped"  # from a TensorFlow call; the script may have caught it
+    THREAD = "thread"  # it ended a thread
+
+
+class MilestoneKind(OpenEnum):
+    """Something that happens to a process. docs/recording.md explains each."""
+
+    OTHER = "other"
+    IMPORTED = "imported"
+    EXITING = "exiting"
+    NO_LOG = "no-log"
+    ABORTED = "aborted"
+    FATAL = "fatal"
+    LOST_PEER = "lost-peer"
+    NCCL_INIT = "nccl-init"
+    NCCL_READY = "nccl-ready"
+    NCCL_DONE = "nccl-done"
+    XLA_STUCK = "xla-stuck"
+    XLA_UNSTUCK = "xla-unstuck"

@@ -1,0 +1,106 @@
+"""Every kind that events carry: the probes' own, and the collector's. Recordings store the values."""
+
+from __future__ import annotations
+
+from enum import StrEnum
+
+from tracetui_probes.kinds import Fate as Fate
+from tracetui_probes.kinds import MilestoneKind as MilestoneKind
+from tracetui_probes.kinds import OpenEnum
+from tracetui_probes.kinds import Purpose as Purpose
+from tracetui_probes.kinds import Role as Role
+from tracetui_probes.kinds import SiteKind as SiteKind
+
+
+class Severity(StrEnum):
+    """How bad a finding is, the worst first."""
+
+    DEADLOCK = "deadlock"
+    FAILURE = "failure"
+    MISMATCH = "mismatch"
+    STALL = "stall"
+    NOTE = "note"
+
+
+class PortState(OpenEnum):
+    """What this host can tell of the address of a task that is not traced here."""
+
+    REMOTE = "remote"
+    OPEN = "open"
+    CLOSED = "closed"
+
+
+class OccupationKind(OpenEnum):
+    """What a worker is doing, when that is not what the others need."""
+
+    IDLE = "idle"
+    STOPPED = "stopped"
+    FORKED_CHILD = "forked-child"
+    CLOSING_INPUT = "closing-input"
+    INPUT = "input"
+    IMPORTING = "importing"
+    TRACING = "tracing"
+    SAVING_CHECKPOINT = "saving-checkpoint"
+    SAVING_MODEL = "saving-model"
+    DEBUGGER = "debugger"
+    QUEUE = "queue"
+    LOCK = "lock"
+    SLEEP = "sleep"
+    CHILD = "child"
+    IO = "io"
+    FIRST_CALL = "first-call"
+    IN_STEP = "in-step"
+    RUNNING_OP = "running-op"
+    IN_TENSORFLOW = "in-tensorflow"
+    COMPUTING = "computing"
+
+
+class FindingKind(OpenEnum):
+    """What a finding is about. docs/findings.md explains each."""
+
+    OTHER = "other"
+    ABSENT_MEMBER = "absent-member"
+    SKIPPED_COLLECTIVE = "skipped-collective"
+    DIFFERENT_COLLECTIVES = "different-collectives"
+    UNOBSERVED_MEMBER = "unobserved-member"
+    TRANSPORT = "transport"
+    STOPPED_MEMBER = "stopped-member"
+    NCCL_HANG = "nccl-hang"
+    GPU_FAULT = "gpu-fault"
+    XLA_HANG = "xla-hang"
+    NO_PROGRESS = "no-progress"
+    STUCK_SERVER = "stuck-server"
+    MISMATCHED_ARGUMENTS = "mismatched-arguments"
+    CROSSED_COLLECTIVES = "crossed-collectives"
+    WORKER_RAISED = "worker-raised"
+    WORKER_EXITED = "worker-exited"
+    WORKER_CRASHED = "worker-crashed"
+    WORKER_KILLED = "worker-killed"
+    OUT_OF_MEMORY = "out-of-memory"
+    EARLY_EXIT = "early-exit"
+    COLLECTIVE_FAILED = "collective-failed"
+    TASK_NEVER_STARTED = "task-never-started"
+    DIED_AT_START = "died-at-start"
+    LATE_TASK = "late-task"
+    DUPLICATE_TASK = "duplicate-task"
+    CLUSTER_SPECS_DIFFER = "cluster-specs-differ"
+    PROXY = "proxy"
+    NO_GROUP_LEADER = "no-group-leader"
+    UNREACHABLE = "unreachable"
+    JIT_ACROSS_DEVICES = "jit-across-devices"
+    COLLECTIVE_UNDER_XLA = "collective-under-xla"
+    MERGE_CALL_IN_FUNCTION = "merge-call-in-function"
+    UNEVEN_CALLS = "uneven-calls"
+    TOO_FEW_FILES = "too-few-files"
+    KERAS_3_MULTI_WORKER = "keras-3-multi-worker"
+    OP_BEFORE_STRATEGY = "op-before-strategy"
+    VARIABLE_OUTSIDE_SCOPE = "variable-outside-scope"
+    PORT_IN_USE = "port-in-use"
+    STRAGGLER = "straggler"
+    RETRACING = "retracing"
+    IDLE_REPLICAS = "idle-replicas"
+    LONG_PAUSE = "long-pause"
+    GPU_TROUBLE = "gpu-trouble"
+    LOST_EVENTS = "lost-events"
+    NOT_TRACED = "not-traced"
+    RULE_FAILED = "rule-failed"
