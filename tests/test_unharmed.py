@@ -175,7 +175,7 @@ def test_a_probe_raises_a_hook_is_missing_and_the_job_forks_under_load(jobs):
         open("finish", "w").close()
         training.join()
         sys.modules["tracetui_probes.patching"].patch("distribute.distribute_lib:StrategyBase", "gone", print)
-        sys.modules["tracetui_probes.emit"].site = None
+        sys.modules["tracetui_probes.spans"].site = None
         print([step().values[0].numpy().sum() for _ in range(3)][-1])
         """,
         env={"TF_CPP_MIN_LOG_LEVEL": 3},

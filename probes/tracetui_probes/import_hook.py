@@ -52,9 +52,9 @@ class _TensorFlowFinder:
             self.searching = False
         if spec is not None and spec.loader is not None:
             try:
-                from tracetui_probes import start
+                from tracetui_probes import installer
 
-                start.around_import(spec.loader)
+                installer.around_import(spec.loader)
             except Exception as error:
                 print(f"tracetui: this process is not traced: {error!r}", file=sys.stderr)
         return spec

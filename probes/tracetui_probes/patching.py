@@ -10,7 +10,7 @@ from threading import get_ident
 from typing import Any, Callable, Optional
 
 from tracetui_probes.connection import limitation, link
-from tracetui_probes.context import state
+from tracetui_probes.thread_state import state
 
 After = Callable[[Any, Optional[BaseException]], None]
 Before = Callable[..., Optional[After]]

@@ -37,7 +37,7 @@ def install(
     os.environ.update(launch.probe_variables(_collector.folder, os.environ))
     say(f"recording to {path}; `tracetui attach {os.getpid()}` shows it live")
     if "tensorflow" in sys.modules:
-        from tracetui_probes.start import start_after_import
+        from tracetui_probes.installer import start_after_import
 
         start_after_import()
     else:

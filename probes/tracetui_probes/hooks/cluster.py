@@ -6,12 +6,12 @@ import os
 import re
 from typing import Any
 
-from tracetui_probes import emit
+from tracetui_probes import spans
 from tracetui_probes.connection import limitation, link
-from tracetui_probes.context import origin, state
 from tracetui_probes.hooks.replicas import replica_devices
 from tracetui_probes.masking import MASK
 from tracetui_probes.patching import After, find, patch
+from tracetui_probes.thread_state import origin, state
 
 PROXY_VARIABLES = ("grpc_proxy", "https_proxy", "http_proxy", "no_grpc_proxy", "no_proxy")
 """Those that gRPC reads."""
@@ -37,8 +37,8 @@ def _declare_task(job: str, index: int, cluster: Any, role: str, leader: bool = 
 
 
 def _start_up() -> After:
-    emit.enter(emit.site("startup", origin()))
-    return emit.leave
+    spans.enter(spans.site("startup", origin()))
+    return spans.leave
 
 
 def _cluster_of(resolver: Any) -> Any:
@@ -70,10 +70,10 @@ def _before_server(server: Any, *args: Any, **kwargs: Any) -> After:
 def _note_absent_devices(strategy: Any) -> None:
     # Listing devices would start the runtime, so only a list that it has already made is read.
     present = {
-        emit.short_device(name) for name in getattr(find("eager.context").context(), "_context_devices", None) or ()
+        spans.short_device(name) for name in getattr(find("eager.context").context(), "_context_devices", None) or ()
     }
     if present and (absent := [device for device in replica_devices(strategy) if device not in present]):
-        emit.place_on_cpu(absent)
+        spans.place_on_cpu(absent)
         limitation(
             f"the strategy names {', '.join(absent)}, which TensorFlow has not found, so that work runs on CPU:0"
         )
@@ -99,19 +99,19 @@ def _before_strategy(strategy: Any, extended: Any) -> After | None:
 
 
 def _before_coordinator_wait(*args: Any, **kwargs: Any) -> After:
-    emit.enter(emit.site("coordinator", origin()))
-    return emit.leave
+    spans.enter(spans.site("coordinator", origin()))
+    return spans.leave
 
 
 def _before_closure(worker: Any, closure: Any) -> After | None:
     if "Resource" in type(closure).__name__:  # builds a per-worker dataset
         return None
-    emit.enter(emit.site("closure", origin(), name=f"worker:{worker.worker_index}"))
+    spans.enter(spans.site("closure", origin(), name=f"worker:{worker.worker_index}"))
     state.in_step = True
 
     def after(result: object, error: BaseException | None) -> None:
         state.in_step = False
-        emit.leave(None, error)
+        spans.leave(None, error)
 
     return after
 

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from typing import Any, Optional
 
-from tracetui_probes import emit
+from tracetui_probes import spans
 from tracetui_probes.connection import limitation, link
-from tracetui_probes.context import Origin, origin, state
 from tracetui_probes.hooks import functions
 from tracetui_probes.patching import After, find, observed, patch, unconverted
+from tracetui_probes.thread_state import Origin, origin, state
 
 Shape = Optional[tuple[Optional[int], ...]]
 MOST_SHAPES = 8
@@ -50,11 +50,11 @@ def _before_per_replica_reduce(owner: Any, *args: Any, **kwargs: Any) -> After |
     if not functions.eager():
         return None
     where = _eager_origins[id(owner)] = origin()
-    emit.enter(emit.site("launch", where))
+    spans.enter(spans.site("launch", where))
 
     def after(result: object, error: BaseException | None) -> None:
         _eager_origins.pop(id(owner), None)
-        emit.leave(None, error)
+        spans.leave(None, error)
 
     return after
 
@@ -101,7 +101,7 @@ def _launch(launcher: Any, kind: str, where: Origin, tensor: Any, options: Any, 
     implementation = (options and options.implementation.value) or "AUTO"
     if implementation == "AUTO":
         implementation = launcher._options.implementation.value
-    site = emit.site(
+    site = spans.site(
         kind,
         _written(where),
         dtype=_dtype(tensor),
@@ -131,7 +131,7 @@ class _SiteLauncher:
         self._device = launcher._device
         self._use_unique_instance_key = launcher._use_unique_instance_key
         self._collective_keys = self
-        self._template = emit.key(self._device, self._group_key, b"%d", site)
+        self._template = spans.key(self._device, self._group_key, b"%d", site)
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._launcher, name)
@@ -146,7 +146,7 @@ class _SiteLauncher:
             if self._traced and functions.eager():
                 state.keys += key
             else:
-                emit.plan(key, lasting=self._traced)
+                spans.plan(key, lasting=self._traced)
         return instance
 
 
@@ -176,7 +176,7 @@ def _raw_site(op_name: str, arguments: dict[str, Any]) -> bytes:
     else:
         dtype, shape = _dtype(tensor), _shape(tensor)
     merge = {"Add": "SUM", "Mul": "PROD"}.get(arguments.get("merge_op", ""), arguments.get("merge_op", "")).upper()
-    site = emit.site(
+    site = spans.site(
         kind,
         _written(origin()),
         op="MEAN" if arguments.get("final_op") == "Div" else merge,
@@ -188,7 +188,7 @@ def _raw_site(op_name: str, arguments: dict[str, Any]) -> bytes:
         implementation=str(arguments.get("communication_hint") or "auto").lower(),
         traced=not functions.eager(),
     )
-    return emit.key("", group, b"%d" % instance, site)
+    return spans.key("", group, b"%d" % instance, site)
 
 
 def _before_raw_eager(context: Any, op_name: str, name: Any, *rest: Any) -> After | None:
@@ -207,8 +207,8 @@ def _launch_raw(op_name: str, inputs: Any, attributes: Any) -> After | None:
     names = ["input"] * ("Recv" not in op_name) + ["group_size", "group_key", "instance_key", "shape"]
     arguments = {**dict(zip(names, inputs)), **dict(zip(attributes[::2], attributes[1::2]))}
     state.keys += _raw_site(op_name, arguments)
-    emit.enter(emit.site("launch", origin()))
-    return emit.leave
+    spans.enter(spans.site("launch", origin()))
+    return spans.leave
 
 
 def _before_raw_graph(op_name: str, **arguments: Any) -> After | None:
@@ -218,8 +218,8 @@ def _before_raw_graph(op_name: str, **arguments: Any) -> After | None:
 
     def after(result: Any, error: BaseException | None) -> None:
         if result:
-            device = emit.short_device(result[2].device).encode() or b"*"
-            emit.plan(key.replace(b"*", device), lasting=True)
+            device = spans.short_device(result[2].device).encode() or b"*"
+            spans.plan(key.replace(b"*", device), lasting=True)
 
     return after
 
@@ -240,7 +240,7 @@ def _copy(owner: Any, kind: str, values: list[Any], **details: Any) -> After | N
         return None
     replicas = [getattr(value, "values", (value,)) for value in values]
     firsts = [parts[0] if isinstance(parts, (tuple, list)) else parts for parts in replicas]
-    site = emit.site(
+    site = spans.site(
         kind,
         _written(origin()),
         dtype=_dtype(firsts[0]),
@@ -253,7 +253,7 @@ def _copy(owner: Any, kind: str, values: list[Any], **details: Any) -> After | N
     )
     eager = functions.eager()
     if eager:
-        emit.enter(site)
+        spans.enter(site)
     elif state.trace:
         state.trace.copies.append(site)
     state.in_copy = True
@@ -261,7 +261,7 @@ def _copy(owner: Any, kind: str, values: list[Any], **details: Any) -> After | N
     def after(result: object, error: BaseException | None) -> None:
         state.in_copy = False
         if eager:
-            emit.leave(None, error)
+            spans.leave(None, error)
 
     return after
 

@@ -9,11 +9,11 @@ from contextlib import suppress
 from types import FrameType
 from typing import Any
 
-from tracetui_probes import emit
+from tracetui_probes import spans
 from tracetui_probes.connection import limitation, link
-from tracetui_probes.context import Origin, Trace, origin, source_maps, state
 from tracetui_probes.frames import is_user_file
 from tracetui_probes.patching import After, find, patch
+from tracetui_probes.thread_state import Origin, Trace, origin, source_maps, state
 
 _MOST_CALLS = 2000
 _traces: dict[bytes, Trace] = {}
@@ -31,12 +31,12 @@ def _before_trace(function_type: Any, type_context: Any, graph: Any, options: An
         # TensorFlow traces anew for every eager gather and dataset; that is no retracing of the user's.
         own = state.gather is not None or state.in_input or bool(trace.root.purposes)
         own |= str(getattr(options.python_function, "__module__", "")).startswith("tensorflow.")
-        emit.enter(emit.site("trace", trace.root, name="" if own else str(options.name)))
+        spans.enter(spans.site("trace", trace.root, name="" if own else str(options.name)))
 
     def after(function: Any, error: BaseException | None) -> None:
         state.trace = outer
         if not outer:
-            emit.leave(None, error)
+            spans.leave(None, error)
         if function is not None and (trace.devices or trace.copies):
             _traces[function.name] = trace
             weakref.finalize(function, _traces.pop, function.name, None).atexit = False
@@ -55,7 +55,7 @@ def _call_site(name: bytes, where: Origin) -> int:
     trace = _traces.get(name) or Trace(where)
     label = re.sub(r"^__(inference|forward)_+|_\d+$", "", name.decode())
     devices = () if state.in_step or state.in_reduce else tuple(trace.devices)
-    return emit.site("call", where, name=label, devices=devices, copies=tuple(trace.copies))
+    return spans.site("call", where, name=label, devices=devices, copies=tuple(trace.copies))
 
 
 def _before_call(context: Any, name: bytes, *args: Any, **kwargs: Any) -> After:
@@ -76,26 +76,26 @@ def _before_call(context: Any, name: bytes, *args: Any, **kwargs: Any) -> After:
             if len(_calls) > _MOST_CALLS:
                 _calls.clear()
             _calls[key] = known
-    emit.enter(known[0])
-    return emit.leave
+    spans.enter(known[0])
+    return spans.leave
 
 
 def _before_session_run(*args: Any, **kwargs: Any) -> After:
-    emit.enter(emit.site("session", origin()))
-    return emit.leave
+    spans.enter(spans.site("session", origin()))
+    return spans.leave
 
 
 def _before_input(*args: Any, **kwargs: Any) -> After | None:
     if state.in_input or not eager():
         return None
-    emit.enter(emit.site("input", origin()))
+    spans.enter(spans.site("input", origin()))
     state.in_input = True
     return _after_input
 
 
 def _after_input(result: object, error: BaseException | None) -> None:
     state.in_input = False
-    emit.leave(None, error)
+    spans.leave(None, error)
 
 
 def _close_iterator(iterator: Any) -> None:
@@ -106,7 +106,7 @@ def _close_iterator(iterator: Any) -> None:
     """
     with suppress(Exception):
         if link.tracing and not state.depth and eager():
-            leave = emit.enter_until_called(emit.site("input", origin(), name="close"))
+            leave = spans.enter_until_called(spans.site("input", origin(), name="close"))
             vars(iterator)["_tracetui_closed"] = type("Closed", (), {"__del__": staticmethod(leave)})()
 
 

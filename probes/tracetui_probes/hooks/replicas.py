@@ -4,15 +4,15 @@ from __future__ import annotations
 
 from typing import Any
 
-from tracetui_probes import emit
+from tracetui_probes import spans
 from tracetui_probes.connection import link
-from tracetui_probes.context import Run, origin, state
 from tracetui_probes.hooks import functions
 from tracetui_probes.patching import After, find, observed, patch
+from tracetui_probes.thread_state import Run, origin, state
 
 
 def replica_devices(strategy: Any) -> tuple[str, ...]:
-    return tuple(emit.short_device(device) or "CPU:0" for device in strategy.extended.worker_devices)
+    return tuple(spans.short_device(device) or "CPU:0" for device in strategy.extended.worker_devices)
 
 
 def _before_run(strategy: Any, *args: Any, **kwargs: Any) -> After | None:
@@ -20,7 +20,7 @@ def _before_run(strategy: Any, *args: Any, **kwargs: Any) -> After | None:
         return None
     devices = replica_devices(strategy)
     if functions.eager():
-        emit.enter(emit.site("run", origin(), devices=devices))
+        spans.enter(spans.site("run", origin(), devices=devices))
         state.in_step = True
         return _after_eager_run
     trace = state.trace
@@ -30,7 +30,7 @@ def _before_run(strategy: Any, *args: Any, **kwargs: Any) -> After | None:
     earlier = len(graph.get_operations())
 
     def after(result: object, error: BaseException | None) -> None:
-        placed = {emit.short_device(op.device) for op in graph.get_operations()[earlier:]}
+        placed = {spans.short_device(op.device) for op in graph.get_operations()[earlier:]}
         # An op with no device, such as a nested call or a branch, may hold work for any replica.
         used = devices if "" in placed else [device for device in devices if device in placed] or devices
         trace.devices.update(dict.fromkeys(used))
@@ -40,7 +40,7 @@ def _before_run(strategy: Any, *args: Any, **kwargs: Any) -> After | None:
 
 def _after_eager_run(result: object, error: BaseException | None) -> None:
     state.in_step = False
-    emit.leave(None, error)
+    spans.leave(None, error)
 
 
 def _before_reduce(*args: Any, **kwargs: Any) -> After:
@@ -67,12 +67,12 @@ def _before_replicas(strategy: Any, *args: Any, **kwargs: Any) -> After:
 
 def _take_turn(run: Run, replica: int) -> None:
     if run.eager:
-        emit.enter(emit.site("turn", run.origin, devices=(run.devices[replica],)))
+        spans.enter(spans.site("turn", run.origin, devices=(run.devices[replica],)))
 
 
 def _end_turn(run: Run) -> None:
     if run.eager:
-        emit.leave()
+        spans.leave()
 
 
 def _before_replica_thread(thread: Any, *args: Any, **kwargs: Any) -> After | None:

@@ -10,10 +10,10 @@ from types import TracebackType
 from typing import Any
 
 from tracetui_probes.connection import link
-from tracetui_probes.context import Frame, origin, user_frame
 from tracetui_probes.frames import is_user_file
 from tracetui_probes.masking import mask_credentials, mask_values
 from tracetui_probes.patching import patch
+from tracetui_probes.thread_state import Frame, origin, user_frame
 
 MOST_ESCAPED = 200
 _ORDINARY = ("StopIteration", "OutOfRangeError", "_RequestedStop", "GeneratorExit", "SystemExit", "_FallbackException")

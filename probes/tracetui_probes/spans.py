@@ -10,9 +10,9 @@ from threading import get_ident
 from time import time_ns
 from typing import Any, Callable
 
-from tracetui_probes import errors
+from tracetui_probes import job_errors
 from tracetui_probes.connection import link
-from tracetui_probes.context import Origin, state
+from tracetui_probes.thread_state import Origin, state
 
 MOST_SITES = 20_000
 """Past this, new sites lose their names and shapes, so ever-changing ones cannot fill memory."""
@@ -80,7 +80,7 @@ def leave(result: object = None, error: BaseException | None = None) -> None:
     state.depth = state.depth and state.depth - 1
     link.write(b"\x1eL %d %d %d\n" % (time_ns() // 1000, get_ident(), error is not None))
     if error is not None and not state.depth and not state.replica:
-        errors.note_escaped(error)
+        job_errors.note_escaped(error)
 
 
 def enter_until_called(site_number: int) -> Callable[[], object]:

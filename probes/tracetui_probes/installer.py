@@ -9,10 +9,10 @@ import sys
 from contextlib import suppress
 from typing import Any
 
-from tracetui_probes import emit, errors, native_log
+from tracetui_probes import job_errors, native_log, spans
 from tracetui_probes.connection import limitation, link, say
-from tracetui_probes.context import origin
 from tracetui_probes.patching import After, observed, probe_failed
+from tracetui_probes.thread_state import origin
 
 OLDEST = (2, 14)
 _FIRST_WITH_ABSL = (2, 21)
@@ -31,7 +31,7 @@ def around_import(loader: Any) -> None:
         except BaseException as error:
             error.__traceback__ = error.__traceback__ and error.__traceback__.tb_next
             if after:
-                emit.leave()
+                spans.leave()
             raise
         if after:
             observed(lambda: None, lambda: after, "the import of TensorFlow")()
@@ -49,7 +49,7 @@ def _connect() -> bool:
     except Exception as error:
         say(f"process {os.getpid()} is not traced, because the collector cannot be reached: {error}")
         return False
-    errors.install()
+    job_errors.install()
     atexit.register(_at_exit)
     return True
 
@@ -58,12 +58,12 @@ def _before_import() -> After | None:
     if not _connect():
         return None
     native_log.turn_on()
-    emit.enter(emit.site("import", origin()))
+    spans.enter(spans.site("import", origin()))
     return _after_import
 
 
 def _after_import(result: object, error: BaseException | None) -> None:
-    emit.leave()
+    spans.leave()
     if _install_hooks() >= _FIRST_WITH_ABSL:
         native_log.restore_environment()
 
@@ -98,6 +98,6 @@ def _install_hooks() -> tuple[int, ...]:
 
 def _at_exit() -> None:
     with suppress(Exception):
-        errors.report_uncaught(getattr(sys, "last_value", None))  # the script replaced sys.excepthook
+        job_errors.report_uncaught(getattr(sys, "last_value", None))  # the script replaced sys.excepthook
         link.send("Milestone", name="exiting")
         link.flush()
