@@ -11,12 +11,15 @@ from simulated import T0, Simulated
 from tracetui.collector.output import OutputFile
 from tracetui.collector.processes.stacks import parse_dump
 from tracetui.collector.source_code import Sources
-from tracetui.collector.spool.log_lines import line_time
+from tracetui.collector.spool.log_source import line_time
 from tracetui.collector.spool.parser import SpoolParser
 from tracetui.collector.spool.site_ids import SiteIds
 from tracetui.events import types as ev
+from tracetui.job.log_modules import wanted_log_modules
 from tracetui_probes.masking import mask_command, mask_credentials, mask_source, mask_values
-from tracetui_probes.native_log import MODULES, MessageFilter
+from tracetui_probes.native_log import MessageFilter
+
+HIDDEN_MODULES = list(wanted_log_modules())
 
 
 def absl(t, message, module="collective_ops", severity="I"):
@@ -42,7 +45,7 @@ def declare(kind, /, **fields):
 
 def parser_for(emit, level=0, visible_gpus=""):
     ids = SiteIds(1, emit, Sources(emit, "/"))
-    return SpoolParser(ids, emit, MessageFilter(level, list(MODULES)), visible_gpus)
+    return SpoolParser(ids, MessageFilter(level, HIDDEN_MODULES), visible_gpus)
 
 
 @given(
@@ -62,7 +65,9 @@ def test_interleaved_ops_pair_up_however_the_spool_is_cut(style, ops, random):
     devices = {event.id: event.device for event in events if isinstance(event, ev.Track)}
     spans = [ev.Span(*row) for row in parser.spans.rows]
     expected = {
-        (f"CPU:{device}", instance, turn) for device, instance in ops for turn in range(ops.count((device, instance)))
+        (f"CPU:{device}", instance, repeat)
+        for device, instance in ops
+        for repeat in range(ops.count((device, instance)))
     }
     assert sorted((devices[span.track], span.instance, span.repeat) for span in spans) == sorted(expected)
     assert all(T0 <= span.begin < span.start < span.end for span in spans)

@@ -1,4 +1,4 @@
-"""This process's tie to the collector: the spool, the socket, and a thread that outlives the collector."""
+"""This process's connection to the collector."""
 
 from __future__ import annotations
 
@@ -11,19 +11,18 @@ import select
 import signal
 import socket
 import struct
-import sys
 import threading
 import time
+import traceback
 from contextlib import suppress
 from functools import partial
 from queue import SimpleQueue
 from typing import Callable
 
-from tracetui_probes import import_hook
+from tracetui_probes import protocol
 from tracetui_probes.native_log import MessageFilter
-from tracetui_probes.spool import COLLECTOR, LOST, MARK, PROBE, Spool, libc, memory_file, out_of_the_way
+from tracetui_probes.spool import COLLECTOR, LOST, PROBE, Spool, libc, memory_file, out_of_the_way
 
-WANT_STACKS, WANT_STDERR = b"S", b"2"
 MOST_BACKLOG = 64 << 20
 PATIENCE_S = 5.0
 """How long the collector may leave the spool unread before the probe empties it."""
@@ -43,19 +42,21 @@ def _encode(value: object) -> bytes:
     return json.dumps(value, ensure_ascii=False).encode(errors="replace")
 
 
-class Link:
+class CollectorConnection:
+    """The spool, the socket, and a standby thread that answers the collector and stands in once it is gone."""
+
     def __init__(self) -> None:
-        self.tracing = False
+        self.connected = False
         """False until the collector is reached, and once it is gone."""
         self.resend = False
         self._descriptor = -1
         self._declared: list[tuple[bytes, bool]] = []
         self._draining = threading.Lock()
 
-    def open(self, messages: MessageFilter) -> None:
+    def open(self, folder: str, messages: MessageFilter) -> None:
         """Connect, then point glibc's `stderr` at the spool. Descriptor 2 and sys.stderr stay as they are."""
         self._messages = messages
-        self._folder = os.environ[import_hook.FOLDER_VARIABLE]
+        self._folder = folder
         self._connect(Spool.create(), forked=False)
         self._descriptor = out_of_the_way(os.dup(self._spool.descriptor))
         libc.fdopen.restype = ctypes.c_void_p
@@ -65,20 +66,20 @@ class Link:
         os.register_at_fork(after_in_child=self._after_fork)
 
     def write(self, line: bytes) -> None:
-        if self.tracing and _write(self._descriptor, line, len(line)) < 0:
+        if self.connected and _write(self._descriptor, line, len(line)) < 0:
             self._spool.counters[LOST] += 1
 
     def writer_of(self, line: bytes) -> Callable[[], object]:
         return partial(_write, self._descriptor, line, len(line))
 
-    def send(self, kind: str, /, **fields: object) -> bytes:
-        line = MARK + b"J" + _encode({"type": kind, "t": now(), **fields}) + b"\n"
+    def send(self, event_type: str, /, **fields: object) -> bytes:
+        line = protocol.JSON + _encode({"type": event_type, "t": now(), **fields}) + b"\n"
         self.write(line)
         return line
 
-    def declare(self, kind: str, inherited: bool, /, **fields: object) -> None:
-        """Send a fact that later lines depend on. It is sent again after a gap, or a fork if inherited."""
-        self._declared.append((self.send(kind, **fields), inherited))
+    def declare(self, event_type: str, /, inherited: bool = False, **fields: object) -> None:
+        """Send an event that later lines depend on. It is sent again after a gap, or a fork if inherited."""
+        self._declared.append((self.send(event_type, **fields), inherited))
 
     def resend_declarations(self) -> None:
         self.resend = False
@@ -88,17 +89,17 @@ class Link:
     def flush(self) -> None:
         """Get TensorFlow's messages to the user now: a traceback or the exit comes next."""
         with suppress(OSError):
-            self._socket.send(b"F", socket.MSG_NOSIGNAL)
+            self._socket.send(protocol.FLUSH, socket.MSG_NOSIGNAL)
         deadline = time.monotonic() + 1.0
         goal = self._spool.position + self._spool.backlog
-        while self.tracing and self._spool.position < goal and time.monotonic() < deadline:
+        while self.connected and self._spool.position < goal and time.monotonic() < deadline:
             time.sleep(0.002)
         if self._spool.position < goal:
             self._drain()
 
     def _connect(self, spool: Spool, forked: bool) -> None:
         self._spool = spool
-        self._socket = socket.socket(fileno=out_of_the_way(import_hook.connect(self._folder)))
+        self._socket = socket.socket(fileno=out_of_the_way(protocol.connect(self._folder)))
         self._socket.setblocking(False)
         self._stacks = memory_file("tracetui-stacks")
         faulthandler.register(_STACK_SIGNAL, self._stacks)
@@ -112,22 +113,22 @@ class Link:
             "tf_config": os.environ.get("TF_CONFIG", ""),
             "gpus": os.environ.get("CUDA_VISIBLE_DEVICES", ""),
             "stack_signal": _STACK_SIGNAL,
-            "guard_thread": self._start_guard(),
+            "standby_thread": self._start_standby_thread(),
         }
-        message = b"H" + _encode(hello)
+        message = protocol.HELLO + _encode(hello)
         socket.send_fds(self._socket, [message], [spool.descriptor, self._stacks, 2], socket.MSG_NOSIGNAL)
-        self.tracing = True
+        self.connected = True
 
-    def _start_guard(self) -> int:
+    def _start_standby_thread(self) -> int:
         """Unknown to `threading`, since a script may join every thread that is listed there."""
         started: SimpleQueue[int] = SimpleQueue()
-        _thread.start_new_thread(self._guard, (started,))
+        _thread.start_new_thread(self._stand_by, (started,))
         return started.get()
 
     def _after_fork(self) -> None:
         self._draining = threading.Lock()
         self._declared = [entry for entry in self._declared if entry[1]]
-        self.tracing, self.resend = False, True
+        self.connected, self.resend = False, True
         try:
             self._socket.close()
             os.close(self._spool.descriptor)
@@ -136,14 +137,14 @@ class Link:
             os.dup2(spool.descriptor, self._descriptor, inheritable=False)
             self._connect(spool, forked=True)
         except OSError:
-            self._start_guard()
+            self._start_standby_thread()
 
-    def _guard(self, started: SimpleQueue[int]) -> None:
+    def _stand_by(self, started: SimpleQueue[int]) -> None:
         signal.pthread_sigmask(signal.SIG_SETMASK, signal.valid_signals() - {_STACK_SIGNAL})  # the rest are the job's
         started.put(threading.get_native_id())
         with suppress(OSError, ValueError):
             self._serve_collector()
-        self.tracing = False
+        self.connected = False
         with suppress(OSError):
             while True:
                 self._drain()
@@ -161,10 +162,10 @@ class Link:
                 request = self._socket.recv(16)
                 if not request:
                     return
-                if request == WANT_STACKS:
+                if request == protocol.WANT_STACKS:
                     faulthandler.dump_traceback(self._stacks)
                 else:
-                    socket.send_fds(self._socket, [WANT_STDERR], [2], socket.MSG_NOSIGNAL)
+                    socket.send_fds(self._socket, [protocol.WANT_STDERR], [2], socket.MSG_NOSIGNAL)
             backlog = self._spool.backlog
             if self._spool.counters[COLLECTOR] != read:
                 read, read_at = self._spool.counters[COLLECTOR], time.monotonic()
@@ -191,16 +192,13 @@ class Link:
                         stderr.writelines(shown)
 
 
-link = Link()
-_said: set[str] = set()
+collector = CollectorConnection()
+_limitations: set[str] = set()
 
 
-def limitation(text: str) -> None:
-    """Record, once, something that the probes cannot see in this job."""
-    if text not in _said:
-        _said.add(text)
-        link.declare("Limitation", False, text=text)
-
-
-def say(text: str) -> None:
-    print(f"tracetui: {text}", file=sys.stderr)
+def limitation(text: str, cause: Exception | None = None) -> None:
+    """Record, once, something that the probes cannot see in this job. The cause goes to the debug log alone."""
+    if text not in _limitations:
+        _limitations.add(text)
+        lines = traceback.format_exception(type(cause), cause, cause.__traceback__) if cause else []
+        collector.declare("Limitation", text=text, traceback="".join(lines))

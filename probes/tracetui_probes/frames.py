@@ -5,6 +5,8 @@ from __future__ import annotations
 import re
 from functools import lru_cache
 
+from tracetui_probes.kinds import Purpose
+
 GENERATED = "__autograph_generated_file"
 
 _LIBRARIES = (
@@ -18,16 +20,16 @@ _FRAMEWORK = re.compile(
 
 # The collectives that users don't know they wrote: (file, functions or None for all, purpose).
 _PURPOSES = (
-    (r"/checkpoint/checkpoint(_management)?\.py", ("save", "write"), "saving a checkpoint"),
-    (r"/saved_model/save\.py|keras/(src/)?saving/", None, "saving the model"),
-    (r"keras/.*(trainer|training)\.py", ("evaluate", "test_on_batch"), "evaluating"),
-    (r"keras/.*(trainer|training)\.py", ("predict", "predict_on_batch"), "predicting"),
-    (r"keras/.*/batch_normalization\.py", None, "synchronised batch norm"),
-    (r"keras/(src/)?metrics/|keras/.*metrics_utils\.py", ("result", "decorated"), "reading a metric"),
-    (r"keras/.*optimizer", None, "applying gradients"),
-    (r"/distribute/values\.py", ("_get_cross_replica",), "reading a variable"),
-    (r"/collective_all_reduce_strategy\.py", ("initial_value_fn",), "creating a variable"),
-    (r"/distribute/input_lib\.py", ("_calculate_replicas_with_values",), "fetching a distributed batch"),
+    (r"/checkpoint/checkpoint(_management)?\.py", ("save", "write"), Purpose.SAVING_CHECKPOINT),
+    (r"/saved_model/save\.py|keras/(src/)?saving/", None, Purpose.SAVING_MODEL),
+    (r"keras/.*(trainer|training)\.py", ("evaluate", "test_on_batch"), Purpose.EVALUATING),
+    (r"keras/.*(trainer|training)\.py", ("predict", "predict_on_batch"), Purpose.PREDICTING),
+    (r"keras/.*/batch_normalization\.py", None, Purpose.BATCH_NORM),
+    (r"keras/(src/)?metrics/|keras/.*metrics_utils\.py", ("result", "decorated"), Purpose.READING_METRIC),
+    (r"keras/.*optimizer", None, Purpose.APPLYING_GRADIENTS),
+    (r"/distribute/values\.py", ("_get_cross_replica",), Purpose.READING_VARIABLE),
+    (r"/collective_all_reduce_strategy\.py", ("initial_value_fn",), Purpose.CREATING_VARIABLE),
+    (r"/distribute/input_lib\.py", ("_calculate_replicas_with_values",), Purpose.FETCHING_BATCH),
 )
 
 
@@ -37,18 +39,14 @@ def is_user_file(path: str) -> bool:
 
 
 @lru_cache(maxsize=4096)
-def purposes_in(path: str) -> dict[str | None, str]:
-    """Function name, or None for any function, to purpose."""
+def purposes_in(path: str) -> dict[str | None, Purpose] | None:
+    """Function name, or None for any function, to purpose. The user's own files have no such table."""
     if is_user_file(path):
-        return {}
-    return {
-        function: purpose
-        for pattern, functions, purpose in _PURPOSES
-        if re.search(pattern, path)
-        for function in functions or [None]
-    }
+        return None
+    matching = [(functions, purpose) for pattern, functions, purpose in _PURPOSES if re.search(pattern, path)]
+    return {function: purpose for functions, purpose in matching for function in functions or [None]}
 
 
-def purpose_of(path: str, function: str) -> str:
-    purposes = purposes_in(path)
-    return purposes.get(function) or purposes.get(None, "")
+def purpose_of(path: str, function: str) -> Purpose:
+    purposes = purposes_in(path) or {}
+    return purposes.get(function) or purposes.get(None, Purpose.NONE)

@@ -1,38 +1,9 @@
-"""Sleep until TensorFlow is imported. Every Python child pays for this module, so it imports little."""
+"""Wait until TensorFlow is imported. Every Python child pays for this module, so it imports little."""
 
 import os
 import sys
 
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from typing import Callable
-
-FOLDER_VARIABLE = "TRACETUI_FOLDER"
-SOCKET_NAME = "probes"
-USER_LOG_SETTINGS = "TRACETUI_USER_LOG_SETTINGS"
-LOG_VARIABLES = ("TF_CPP_MIN_LOG_LEVEL", "TF_CPP_VMODULE")
-
-
-def at_socket(folder: str, action: "Callable[[str], None]") -> None:
-    """A socket's path holds 107 bytes; going through the folder's descriptor lifts that limit."""
-    descriptor = os.open(folder, os.O_PATH)
-    try:
-        action(f"/proc/self/fd/{descriptor}/{SOCKET_NAME}")
-    finally:
-        os.close(descriptor)
-
-
-def connect(folder: str) -> int:
-    """Return a descriptor connected to the collector, without ever waiting for it."""
-    import _socket
-
-    connection = _socket.socket(_socket.AF_UNIX, _socket.SOCK_SEQPACKET)
-    try:
-        connection.setblocking(False)
-        at_socket(folder, connection.connect)
-        return connection.detach()
-    finally:
-        connection.close()
+from tracetui_probes.protocol import FOLDER_VARIABLE, LOG_VARIABLES, TASK, USER_LOG_SETTINGS, connect
 
 
 class _TensorFlowFinder:
@@ -85,7 +56,7 @@ def _announce_task() -> None:
     try:
         connection = connect(os.environ[FOLDER_VARIABLE])
         try:
-            os.write(connection, b"T" + os.environb[b"TF_CONFIG"])
+            os.write(connection, TASK + os.environb[b"TF_CONFIG"])
         finally:
             os.close(connection)
     except OSError:

@@ -1,4 +1,4 @@
-"""Report exceptions, without the tensor values that their messages may hold."""
+"""Report the job's exceptions, without the tensor values that their messages may hold."""
 
 from __future__ import annotations
 
@@ -9,8 +9,9 @@ import traceback
 from types import TracebackType
 from typing import Any
 
-from tracetui_probes.connection import link
+from tracetui_probes.connection import collector
 from tracetui_probes.frames import is_user_file
+from tracetui_probes.kinds import Fate
 from tracetui_probes.masking import mask_credentials, mask_values
 from tracetui_probes.patching import patch
 from tracetui_probes.thread_state import Frame, origin, user_frame
@@ -39,11 +40,11 @@ def _package_called(error: BaseException) -> str:
     return package
 
 
-def _send(error: BaseException, fate: str, outer: tuple[Frame, ...] = ()) -> None:
+def _send(error: BaseException, fate: Fate, outer: tuple[Frame, ...] = ()) -> None:
     text = str(error)[:100_000]
     message = " ".join(mask_values(_QUOTED_FRAME.sub("", text)).split())
     message = re.sub(r"^in user code: (\w+: )?|^Graph execution error: |Detected at node .*?last\): ", "", message)
-    link.send(
+    collector.send(
         "Raised",
         exception=type(error).__name__,
         message=mask_credentials(message[:1500]),
@@ -58,15 +59,15 @@ def note_escaped(error: BaseException) -> None:
     global _escaped
     if type(error).__name__ not in _ORDINARY and _escaped < MOST_ESCAPED:
         _escaped += 1
-        _send(error, "escaped", origin().frames)
+        _send(error, Fate.ESCAPED, origin().frames)
 
 
 def report_uncaught(error: BaseException | None) -> None:
     global _reported
     if error is not None and error is not _reported and not hasattr(sys, "ps1"):
         _reported = error
-        _send(error, "uncaught")
-        link.flush()
+        _send(error, Fate.UNCAUGHT)
+        collector.flush()
 
 
 def _without_probes(entry: TracebackType | None) -> TracebackType | None:
@@ -90,7 +91,7 @@ def _before_excepthook(kind: object, error: BaseException, entry: TracebackType 
 def _before_thread_excepthook(arguments: Any) -> None:
     if arguments.exc_value is not None and arguments.exc_type is not SystemExit:
         _without_probes(arguments.exc_traceback)
-        _send(arguments.exc_value, "thread")
+        _send(arguments.exc_value, Fate.THREAD)
 
 
 def install() -> None:

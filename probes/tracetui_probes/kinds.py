@@ -41,6 +41,21 @@ class SiteKind(OpenEnum):
     ALL_TO_ALL = "all-to-all"
 
 
+_OP_WORDS = {
+    "ReduceScatter": SiteKind.REDUCE_SCATTER,
+    "Reduce": SiteKind.ALL_REDUCE,
+    "Gather": SiteKind.ALL_GATHER,
+    "Bcast": SiteKind.BROADCAST,
+    "Broadcast": SiteKind.BROADCAST,
+    "AllToAll": SiteKind.ALL_TO_ALL,
+}
+
+
+def collective_kind(op_name: str) -> SiteKind:
+    """From the name of an op or of its kernel."""
+    return next((kind for word, kind in _OP_WORDS.items() if word in op_name), SiteKind.COLLECTIVE)
+
+
 class Purpose(OpenEnum):
     """What a framework was doing when it issued a collective that the user did not write."""
 

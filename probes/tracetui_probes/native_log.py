@@ -1,15 +1,14 @@
-"""Turn on TensorFlow's collective log, and tell its lines from those that the user would have seen."""
+"""Turn on TensorFlow's verbose log, and tell its lines from those that the user would have seen."""
 
 from __future__ import annotations
 
+import ctypes
+import mmap
 import os
 import re
 from fnmatch import fnmatchcase
 
-from tracetui_probes.import_hook import LOG_VARIABLES, USER_LOG_SETTINGS
-from tracetui_probes.spool import MARK
-
-MODULES = {"collective_ops": 1, "collective_communicator": 1, "nccl_manager": 2}
+from tracetui_probes.protocol import LOG_VARIABLES, MARK, USER_LOG_SETTINGS
 
 # absl's prefix (TensorFlow 2.21 and later), then TSL's.
 PREFIX = re.compile(
@@ -36,14 +35,18 @@ def _user_verbosity(module: str) -> int:
     return level
 
 
-def user_filter() -> MessageFilter:
-    hidden = [module for module, level in MODULES.items() if _user_verbosity(module) < level]
-    return MessageFilter(_number(os.environ.get("TF_CPP_MIN_LOG_LEVEL", "")), hidden)
+def beyond_users(modules: dict[str, int]) -> dict[str, int]:
+    """Of these modules and levels, those that the user has not turned on."""
+    return {module: level for module, level in modules.items() if _user_verbosity(module) < level}
 
 
-def turn_on() -> None:
+def user_filter(modules: dict[str, int]) -> MessageFilter:
+    return MessageFilter(_number(os.environ.get("TF_CPP_MIN_LOG_LEVEL", "")), list(beyond_users(modules)))
+
+
+def turn_on(modules: dict[str, int]) -> None:
     """Change the C environment alone, so `os.environ` stays as the script left it."""
-    ours = [f"{module}={level}" for module, level in MODULES.items() if _user_verbosity(module) < level]
+    ours = [f"{module}={level}" for module, level in beyond_users(modules).items()]
     values = "0", ",".join(filter(None, [os.environ.get("TF_CPP_VMODULE"), *ours]))
     saved = []
     for variable, value in zip(LOG_VARIABLES, values):
@@ -52,11 +55,8 @@ def turn_on() -> None:
     os.putenv(USER_LOG_SETTINGS, "\n".join(saved))
 
 
-def turn_on_after_import() -> bool:
+def turn_on_after_import(modules: dict[str, int]) -> bool:
     """absl, the logger from TensorFlow 2.21 on, can be set while it runs. False if its setters are not found."""
-    import ctypes
-    import mmap
-
     try:
         with open("/proc/self/maps", "rb") as maps:
             path = next(line[line.index(b"/") :].rstrip() for line in maps if b"libtensorflow_framework" in line)
@@ -67,7 +67,7 @@ def turn_on_after_import() -> bool:
         set_module, set_level = library[namespace + _SET_MODULE], library[namespace + _SET_LEVEL]
     except (OSError, AttributeError, StopIteration):
         return False
-    for module, level in MODULES.items():
+    for module, level in modules.items():
         set_module(ctypes.c_size_t(len(module)), module.encode(), max(level, _user_verbosity(module)))
     set_level(0)
     return True

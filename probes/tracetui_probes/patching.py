@@ -9,7 +9,8 @@ import traceback
 from threading import get_ident
 from typing import Any, Callable, Optional
 
-from tracetui_probes.connection import limitation, link
+from tracetui_probes.connection import collector, limitation
+from tracetui_probes.protocol import LEAVE_ALL
 from tracetui_probes.thread_state import state
 
 After = Callable[[Any, Optional[BaseException]], None]
@@ -21,7 +22,7 @@ def observed(original: Callable[..., Any], before: Before, name: str) -> Callabl
 
     def wrapper(*args: Any, **kwargs: Any) -> Any:
         after = None
-        if link.tracing:
+        if collector.connected:
             try:
                 after = before(*args, **kwargs)
             except BaseException as fault:
@@ -57,7 +58,7 @@ def unconverted(function: Callable[..., Any]) -> Callable[..., Any]:
 
 def _is_ours(name: str, fault: BaseException) -> bool:
     """Notes a probe's failure. What a signal's handler raises in the middle of a probe is the job's."""
-    link.write(b"\x1eR %d\n" % get_ident())
+    collector.write(b"%b %d\n" % (LEAVE_ALL, get_ident()))
     state.forget()
     if not isinstance(fault, Exception) or _came_from_a_handler(fault):
         return False
@@ -78,7 +79,7 @@ def _came_from_a_handler(fault: Exception) -> bool:
 
 
 def probe_failed(name: str, fault: Exception) -> None:
-    limitation(f"the probe on {name} failed with {type(fault).__name__}, so some of its events are missing")
+    limitation(f"the probe on {name} failed with {type(fault).__name__}, so some of its events are missing", fault)
 
 
 def find(path: str) -> Any:

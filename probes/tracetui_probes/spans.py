@@ -11,8 +11,11 @@ from time import time_ns
 from typing import Any, Callable
 
 from tracetui_probes import job_errors
-from tracetui_probes.connection import link
-from tracetui_probes.thread_state import Origin, state
+from tracetui_probes.connection import collector
+from tracetui_probes.kinds import Purpose, SiteKind
+from tracetui_probes.patching import After
+from tracetui_probes.protocol import EAGER_KEY, ENTER, GRAPH_KEY, LEAVE
+from tracetui_probes.thread_state import Origin, origin, state
 
 MOST_SITES = 20_000
 """Past this, new sites lose their names and shapes, so ever-changing ones cannot fill memory."""
@@ -43,10 +46,10 @@ def _declare_cells(where: Origin) -> None:
         cached: Any = linecache.cache.get(path, ())
         if len(cached) == 4 and cached[1] is None and path not in _cells:
             _cells.add(path)
-            link.declare("Cell", True, file=path, text="".join(cached[2])[:100_000])
+            collector.declare("Cell", inherited=True, file=path, text="".join(cached[2])[:100_000])
 
 
-def site(kind: str, where: Origin, **details: Any) -> int:
+def site(kind: SiteKind, where: Origin, **details: Any) -> int:
     key = (kind, where, *details.items())
     number = _sites.get(key)
     if number is None:
@@ -54,45 +57,44 @@ def site(kind: str, where: Origin, **details: Any) -> int:
             return site(kind, where, **{k: v for k, v in details.items() if k not in _VARYING})
         number = next(_site_numbers)
         _declare_cells(where)
-        link.declare(
-            "Site",
-            True,
-            id=number,
-            kind=kind,
-            frames=where.frames,
-            purpose=where.purposes[-1] if where.purposes else "",
-            variable=where.variable,
-            **details,
-        )
+        purpose = where.purposes[-1] if where.purposes else Purpose.NONE
+        details.update(frames=where.frames, purpose=purpose, variable=where.variable)
+        collector.declare("Site", inherited=True, id=number, kind=kind, **details)
         _sites[key] = number
     return number
 
 
 def enter(site_number: int) -> None:
-    if link.resend:
-        link.resend_declarations()
+    if collector.resend:
+        collector.resend_declarations()
     keys, state.keys = state.keys, b""
     state.depth += 1
-    link.write(b"\x1eE %d %d %d%b\n" % (time_ns() // 1000, get_ident(), site_number, keys))
+    collector.write(b"%b %d %d %d%b\n" % (ENTER, time_ns() // 1000, get_ident(), site_number, keys))
+
+
+def enter_here(kind: SiteKind, **details: Any) -> After:
+    """Enter an activity at the user's present line."""
+    enter(site(kind, origin(), **details))
+    return leave
 
 
 def leave(result: object = None, error: BaseException | None = None) -> None:
-    state.depth = state.depth and state.depth - 1
-    link.write(b"\x1eL %d %d %d\n" % (time_ns() // 1000, get_ident(), error is not None))
+    state.depth = state.depth - 1 if state.depth else 0
+    collector.write(b"%b %d %d %d\n" % (LEAVE, time_ns() // 1000, get_ident(), error is not None))
     if error is not None and not state.depth and not state.replica:
         job_errors.note_escaped(error)
 
 
 def enter_until_called(site_number: int) -> Callable[[], object]:
     """The result leaves the activity in native code alone, so the collector supplies the time."""
-    link.write(b"\x1eE %d %d %d\n" % (time_ns() // 1000, get_ident(), site_number))
-    return link.writer_of(b"\x1eL 0 %d 0\n" % get_ident())
+    collector.write(b"%b %d %d %d\n" % (ENTER, time_ns() // 1000, get_ident(), site_number))
+    return collector.writer_of(b"%b 0 %d 0\n" % (LEAVE, get_ident()))
 
 
-def key(device: str, group: int, instance: bytes, site_number: int) -> bytes:
+def format_key(device: str, group: int, instance: bytes, site_number: int) -> bytes:
     return b" %b %d %b %d" % (short_device(device).encode() or b"*", group, instance, site_number)
 
 
 def plan(keys: bytes, lasting: bool) -> None:
     """Announce a collective: one about to run eagerly, or a lasting one whose key is fixed in a graph."""
-    link.write(b"\x1e%b%b\n" % (b"S" if lasting else b"K", keys))
+    collector.write(b"%b%b\n" % (GRAPH_KEY if lasting else EAGER_KEY, keys))

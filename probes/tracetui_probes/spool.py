@@ -11,9 +11,6 @@ import fcntl
 import mmap
 import os
 
-MARK = b"\x1e"
-"""Starts each of the probes' lines."""
-
 _HEADER = mmap.PAGESIZE
 _PUNCH_HOLE_KEEP_SIZE = 3
 _CHUNK = 1 << 20
@@ -42,6 +39,8 @@ def out_of_the_way(descriptor: int) -> int:
 
 
 class Spool:
+    """A page of counters, and then the lines."""
+
     def __init__(self, descriptor: int) -> None:
         self.descriptor = descriptor
         self.counters = memoryview(mmap.mmap(descriptor, _HEADER)).cast("q")

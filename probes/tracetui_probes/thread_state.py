@@ -8,6 +8,7 @@ from types import FrameType
 from typing import Any, NamedTuple
 
 from tracetui_probes.frames import GENERATED, is_user_file, purposes_in
+from tracetui_probes.kinds import Purpose
 
 Frame = tuple[str, int, str]
 source_maps: dict[tuple[str, int], Frame] = {}
@@ -15,10 +16,10 @@ source_maps: dict[tuple[str, int], Frame] = {}
 
 
 class Origin(NamedTuple):
-    """Innermost first."""
+    """The user's frames that led somewhere, and the purposes of the frameworks' frames. Innermost first."""
 
     frames: tuple[Frame, ...] = ()
-    purposes: tuple[str, ...] = ()
+    purposes: tuple[Purpose, ...] = ()
     variable: str = ""
 
     def within(self, outer: Origin) -> Origin:
@@ -55,6 +56,8 @@ class Run:
 
 
 class ThreadState(threading.local):
+    """What one hook leaves for the others that run on the same thread."""
+
     trace: Trace | None = None
     run: Run | None = None
     """The run that this thread drives."""
@@ -78,7 +81,7 @@ class ThreadState(threading.local):
 
 
 state = ThreadState()
-_roles: dict[str, Any] = {}
+_ABOUT_A_VARIABLE = (Purpose.READING_VARIABLE, Purpose.CREATING_VARIABLE)
 
 
 def user_frame(path: str, line: int, function: str) -> Frame | None:
@@ -96,24 +99,20 @@ def _variable_name(frame: FrameType) -> str:
 
 def origin(replica: int = 0) -> Origin:
     frames: list[Frame] = []
-    purposes: list[str] = []
+    purposes: list[Purpose] = []
     variable = ""
     frame: FrameType | None = sys._getframe(1)
     while frame is not None:
         code = frame.f_code
-        role = _roles.get(code.co_filename)
-        if role is None:
-            role = _roles[code.co_filename] = is_user_file(code.co_filename) or purposes_in(code.co_filename)
-        if role is True:
+        known = purposes_in(code.co_filename)
+        if known is None:
             found = user_frame(code.co_filename, frame.f_lineno, code.co_name)
             if found and (not frames or found[:2] != frames[-1][:2]):
                 frames.append(found)
-        elif role:
-            purpose = role.get(code.co_name) or role.get(None)
-            if purpose:
-                purposes.append(purpose)
-                if purpose.endswith("a variable"):
-                    variable = variable or _variable_name(frame)
+        elif known and (purpose := known.get(code.co_name) or known.get(None)):
+            purposes.append(purpose)
+            if purpose in _ABOUT_A_VARIABLE:
+                variable = variable or _variable_name(frame)
         frame = frame.f_back
     here = Origin(tuple(frames), tuple(purposes), variable)
     if state.replica:

@@ -11,7 +11,7 @@ from typing import NamedTuple, Protocol
 from tracetui.errors import UserError
 from tracetui.job.launch import COLLECTOR_MODULE
 from tracetui.job.settings import Settings
-from tracetui_probes import import_hook
+from tracetui_probes import protocol
 
 WATCH, STACKS, NATIVE_STACKS, STOP = b"watch", b"stacks", b"native", b"stop"
 
@@ -30,7 +30,7 @@ class Control(Protocol):
 
 class LocalControl:
     def __init__(self, folder: Path) -> None:
-        self._socket = socket.socket(fileno=import_hook.connect(str(folder)))
+        self._socket = socket.socket(fileno=protocol.connect(str(folder)))
         self._socket.setblocking(False)
         self._alive = True
         self._watched = 0.0

@@ -10,7 +10,7 @@ from pathlib import Path
 from tracetui.errors import UserError, say
 from tracetui.job import launch, paths
 from tracetui.job.settings import Settings
-from tracetui_probes import import_hook
+from tracetui_probes import import_hook, protocol
 from tracetui_probes.masking import mask_command
 
 _collector: launch.CollectorProcess | None = None
@@ -21,7 +21,7 @@ def install(
 ) -> str:
     global _collector
     with suppress(KeyError, OSError):
-        return Settings.load(Path(os.environ[import_hook.FOLDER_VARIABLE])).record
+        return Settings.load(Path(os.environ[protocol.FOLDER_VARIABLE])).record
     if stall_after is not None and not 0 < stall_after < float("inf"):
         raise UserError(f"stall_after must be a positive number of seconds, not {stall_after}")
     if hub:

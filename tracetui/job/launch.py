@@ -15,7 +15,7 @@ from pathlib import Path
 import tracetui_probes
 from tracetui.errors import UserError
 from tracetui.job.settings import Settings, open_folder
-from tracetui_probes.import_hook import FOLDER_VARIABLE
+from tracetui_probes.protocol import FOLDER_VARIABLE
 
 COLLECTOR_MODULE = "tracetui.collector"
 BOOT_FOLDER = str(Path(tracetui_probes.__path__[0]) / "boot")

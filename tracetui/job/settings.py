@@ -11,7 +11,8 @@ from contextlib import suppress
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
-from tracetui_probes import import_hook
+from tracetui.job.log_modules import wanted_log_modules
+from tracetui_probes import protocol
 
 DEFAULT_SIZE_LIMIT = 512 << 20
 KILLED_AFTER = 124
@@ -48,8 +49,9 @@ def open_folder(settings: Settings) -> tuple[Path, socket.socket]:
     folder = Path(tempfile.mkdtemp(prefix=prefix))
     listener = socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET)
     try:
-        import_hook.at_socket(str(folder), listener.bind)
+        protocol.at_socket(str(folder), listener.bind)
         listener.listen(socket.SOMAXCONN)
+        (folder / protocol.LOG_MODULES_FILE).write_text(json.dumps(wanted_log_modules()))
         (folder / _SETTINGS_FILE).write_text(json.dumps(asdict(settings)))
     except OSError:
         listener.close()
@@ -67,6 +69,6 @@ def _remove_abandoned(prefix: str) -> None:
         with suppress(OSError):
             try:
                 if settings.parent.lstat().st_uid == os.getuid():
-                    os.close(import_hook.connect(str(settings.parent)))
+                    os.close(protocol.connect(str(settings.parent)))
             except ConnectionRefusedError:
                 remove_folder(settings.parent)

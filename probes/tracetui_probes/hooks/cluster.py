@@ -7,26 +7,26 @@ import re
 from typing import Any
 
 from tracetui_probes import spans
-from tracetui_probes.connection import limitation, link
-from tracetui_probes.hooks.replicas import replica_devices
+from tracetui_probes.connection import collector, limitation
+from tracetui_probes.hooks.replicas import enter_step, replica_devices
+from tracetui_probes.kinds import Role, SiteKind
 from tracetui_probes.masking import MASK
 from tracetui_probes.patching import After, find, patch
-from tracetui_probes.thread_state import origin, state
+from tracetui_probes.thread_state import origin
 
 PROXY_VARIABLES = ("grpc_proxy", "https_proxy", "http_proxy", "no_grpc_proxy", "no_proxy")
 """Those that gRPC reads."""
 
 
-def _declare_task(job: str, index: int, cluster: Any, role: str, leader: bool = True) -> None:
+def _declare_task(job: str, index: int, cluster: Any, role: Role, leader: bool = True) -> None:
     addresses = {
         f"{name}:{number}": cluster.task_address(name, number)
         for name in cluster.jobs
         for number in cluster.task_indices(name)
     }
     proxies = {name: os.environ[name] for name in PROXY_VARIABLES if os.environ.get(name)}
-    link.declare(
+    collector.declare(
         "Task",
-        False,
         name=f"{job}:{index}",
         cluster=addresses,
         role=role,
@@ -36,24 +36,19 @@ def _declare_task(job: str, index: int, cluster: Any, role: str, leader: bool = 
     )
 
 
-def _start_up() -> After:
-    spans.enter(spans.site("startup", origin()))
-    return spans.leave
-
-
 def _cluster_of(resolver: Any) -> Any:
     return find("training.server_lib").ClusterSpec(resolver.cluster_spec())
 
 
 def _before_multi_worker(extended: Any, cluster_resolver: Any) -> After:
-    _declare_task(cluster_resolver.task_type, cluster_resolver.task_id, _cluster_of(cluster_resolver), "member")
-    return _start_up()
+    _declare_task(cluster_resolver.task_type, cluster_resolver.task_id, _cluster_of(cluster_resolver), Role.MEMBER)
+    return spans.enter_here(SiteKind.STARTUP)
 
 
 def _before_parameter_server(strategy: Any, cluster_resolver: Any, *args: Any, **kwargs: Any) -> After:
     job, index = cluster_resolver.task_type or "chief", cluster_resolver.task_id or 0
-    _declare_task(job, index, _cluster_of(cluster_resolver), "coordinator")
-    return _start_up()
+    _declare_task(job, index, _cluster_of(cluster_resolver), Role.COORDINATOR)
+    return spans.enter_here(SiteKind.STARTUP)
 
 
 def _before_server(server: Any, *args: Any, **kwargs: Any) -> After:
@@ -62,21 +57,19 @@ def _before_server(server: Any, *args: Any, **kwargs: Any) -> After:
         if definition is not None:
             cluster = find("training.server_lib").ClusterSpec(definition.cluster)
             leader = bool(definition.default_session_config.experimental.collective_group_leader)
-            _declare_task(definition.job_name, definition.task_index, cluster, "server", leader)
+            _declare_task(definition.job_name, definition.task_index, cluster, Role.SERVER, leader)
 
     return after
 
 
 def _note_absent_devices(strategy: Any) -> None:
     # Listing devices would start the runtime, so only a list that it has already made is read.
-    present = {
-        spans.short_device(name) for name in getattr(find("eager.context").context(), "_context_devices", None) or ()
-    }
+    listed = getattr(find("eager.context").context(), "_context_devices", None) or ()
+    present = set(map(spans.short_device, listed))
     if present and (absent := [device for device in replica_devices(strategy) if device not in present]):
         spans.place_on_cpu(absent)
-        limitation(
-            f"the strategy names {', '.join(absent)}, which TensorFlow has not found, so that work runs on CPU:0"
-        )
+        names = ", ".join(absent)
+        limitation(f"the strategy names {names}, which TensorFlow has not found, so that work runs on CPU:0")
 
 
 def _before_strategy(strategy: Any, extended: Any) -> After | None:
@@ -93,27 +86,19 @@ def _before_strategy(strategy: Any, extended: Any) -> After | None:
             _note_absent_devices(strategy)
         devices = () if coordinated else replica_devices(strategy)
         first = getattr(extended, "_id_in_cluster", 0) * len(devices)
-        link.declare("Strategy", False, name=name, replicas={device: first + n for n, device in enumerate(devices)})
+        collector.declare("Strategy", name=name, replicas={device: first + n for n, device in enumerate(devices)})
 
     return after
 
 
 def _before_coordinator_wait(*args: Any, **kwargs: Any) -> After:
-    spans.enter(spans.site("coordinator", origin()))
-    return spans.leave
+    return spans.enter_here(SiteKind.COORDINATOR)
 
 
 def _before_closure(worker: Any, closure: Any) -> After | None:
     if "Resource" in type(closure).__name__:  # builds a per-worker dataset
         return None
-    spans.enter(spans.site("closure", origin(), name=f"worker:{worker.worker_index}"))
-    state.in_step = True
-
-    def after(result: object, error: BaseException | None) -> None:
-        state.in_step = False
-        spans.leave(None, error)
-
-    return after
+    return enter_step(SiteKind.CLOSURE, name=f"worker:{worker.worker_index}")
 
 
 def install() -> None:

@@ -5,20 +5,14 @@ from __future__ import annotations
 from typing import Any, Optional
 
 from tracetui_probes import spans
-from tracetui_probes.connection import limitation, link
+from tracetui_probes.connection import collector, limitation
 from tracetui_probes.hooks import functions
+from tracetui_probes.kinds import SiteKind, collective_kind
 from tracetui_probes.patching import After, find, observed, patch, unconverted
 from tracetui_probes.thread_state import Origin, origin, state
 
 Shape = Optional[tuple[Optional[int], ...]]
 MOST_SHAPES = 8
-_RAW_KINDS = {
-    "ReduceScatter": "reduce-scatter",
-    "Reduce": "all-reduce",
-    "Gather": "all-gather",
-    "Bcast": "broadcast",
-    "AllToAll": "all-to-all",
-}
 _eager_origins: dict[int, Origin] = {}
 """An eager all-reduce runs on a fresh thread pool, whose stacks have none of the user's frames."""
 
@@ -50,7 +44,7 @@ def _before_per_replica_reduce(owner: Any, *args: Any, **kwargs: Any) -> After |
     if not functions.eager():
         return None
     where = _eager_origins[id(owner)] = origin()
-    spans.enter(spans.site("launch", where))
+    spans.enter(spans.site(SiteKind.LAUNCH, where))
 
     def after(result: object, error: BaseException | None) -> None:
         _eager_origins.pop(id(owner), None)
@@ -75,7 +69,8 @@ def _before_all_reduce(launcher: Any, input_tensor: Any, control_input: Any = No
     operation, where, packs = state.reduction or ("SUM", origin(), iter(()))
     pack = next(packs, [input_tensor])
     shapes = tuple(_shape(tensor) for tensor in pack[::-1][:MOST_SHAPES])
-    return _launch(launcher, "all-reduce", where, input_tensor, options, op=operation, shapes=shapes, tensors=len(pack))
+    details = {"op": operation, "shapes": shapes, "tensors": len(pack)}
+    return _launch(launcher, SiteKind.ALL_REDUCE, where, input_tensor, options, **details)
 
 
 def _before_gathers(*args: Any, **kwargs: Any) -> After:
@@ -94,10 +89,10 @@ def _before_gather_part(launcher: Any, input_tensor: Any, options: Any) -> After
     if state.gather:
         state.gather[2] = "values"
     details = {"shapes": (_shape(value),), "axis": axis, "part": part}
-    return _launch(launcher, "all-gather", origin(), value, options, **details)
+    return _launch(launcher, SiteKind.ALL_GATHER, origin(), value, options, **details)
 
 
-def _launch(launcher: Any, kind: str, where: Origin, tensor: Any, options: Any, **details: Any) -> After:
+def _launch(launcher: Any, kind: SiteKind, where: Origin, tensor: Any, options: Any, **details: Any) -> After:
     implementation = (options and options.implementation.value) or "AUTO"
     if implementation == "AUTO":
         implementation = launcher._options.implementation.value
@@ -131,7 +126,7 @@ class _SiteLauncher:
         self._device = launcher._device
         self._use_unique_instance_key = launcher._use_unique_instance_key
         self._collective_keys = self
-        self._template = spans.key(self._device, self._group_key, b"%d", site)
+        self._template = spans.format_key(self._device, self._group_key, b"%d", site)
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._launcher, name)
@@ -141,7 +136,7 @@ class _SiteLauncher:
 
     def get_instance_key(self, group: int, device: str) -> Any:
         instance = self._launcher._collective_keys.get_instance_key(group, device)
-        if link.tracing:
+        if collector.connected:
             key = self._template % instance
             if self._traced and functions.eager():
                 state.keys += key
@@ -162,17 +157,15 @@ def _constant(value: Any) -> Any:
 def _raw_site(op_name: str, arguments: dict[str, Any]) -> bytes:
     """Describe a collective op that no launcher made, if its keys are constants."""
     arguments = {name: value.decode() if isinstance(value, bytes) else value for name, value in arguments.items()}
-    kind = next((kind for word, kind in _RAW_KINDS.items() if word in op_name), None)
+    kind = collective_kind(op_name)
     keys = [_constant(arguments.get(name)) for name in ("group_size", "group_key", "instance_key")]
-    if kind is None or any(key is None for key in keys):
+    if kind is SiteKind.COLLECTIVE or any(key is None for key in keys):
         return b""
     size, group, instance = map(int, keys)
     tensor = arguments.get("input")
     if tensor is None:
-        dtype, shape = (
-            find("framework.dtypes").as_dtype(arguments["T"]).name,
-            _dimensions(_constant(arguments["shape"])),
-        )
+        dtype = find("framework.dtypes").as_dtype(arguments["T"]).name
+        shape = _dimensions(_constant(arguments["shape"]))
     else:
         dtype, shape = _dtype(tensor), _shape(tensor)
     merge = {"Add": "SUM", "Mul": "PROD"}.get(arguments.get("merge_op", ""), arguments.get("merge_op", "")).upper()
@@ -183,12 +176,12 @@ def _raw_site(op_name: str, arguments: dict[str, Any]) -> bytes:
         dtype=dtype,
         shapes=(shape,),
         wire=shape,
-        axis=0 if kind == "all-gather" else None,
+        axis=0 if kind == SiteKind.ALL_GATHER else None,
         size=size,
         implementation=str(arguments.get("communication_hint") or "auto").lower(),
         traced=not functions.eager(),
     )
-    return spans.key("", group, b"%d" % instance, site)
+    return spans.format_key("", group, b"%d" % instance, site)
 
 
 def _before_raw_eager(context: Any, op_name: str, name: Any, *rest: Any) -> After | None:
@@ -204,11 +197,12 @@ def _before_raw_fallback(op_name: bytes, outputs: int, inputs: Any, attrs: Any, 
 def _launch_raw(op_name: str, inputs: Any, attributes: Any) -> After | None:
     if state.launching:
         return None
-    names = ["input"] * ("Recv" not in op_name) + ["group_size", "group_key", "instance_key", "shape"]
+    names = ["group_size", "group_key", "instance_key", "shape"]
+    if "Recv" not in op_name:
+        names.insert(0, "input")
     arguments = {**dict(zip(names, inputs)), **dict(zip(attributes[::2], attributes[1::2]))}
     state.keys += _raw_site(op_name, arguments)
-    spans.enter(spans.site("launch", origin()))
-    return spans.leave
+    return spans.enter_here(SiteKind.LAUNCH)
 
 
 def _before_raw_graph(op_name: str, **arguments: Any) -> After | None:
@@ -224,7 +218,7 @@ def _before_raw_graph(op_name: str, **arguments: Any) -> After | None:
     return after
 
 
-class _Shadow:
+class _ObservedModule:
     """A module with one function observed, for use by the generated collective ops alone."""
 
     def __init__(self, module: Any, name: str, before: Any) -> None:
@@ -235,7 +229,7 @@ class _Shadow:
         return getattr(self._module, name)
 
 
-def _copy(owner: Any, kind: str, values: list[Any], **details: Any) -> After | None:
+def _copy(owner: Any, kind: SiteKind, values: list[Any], **details: Any) -> After | None:
     if state.in_copy:
         return None
     replicas = [getattr(value, "values", (value,)) for value in values]
@@ -267,17 +261,15 @@ def _copy(owner: Any, kind: str, values: list[Any], **details: Any) -> After | N
 
 
 def _before_copy_reduce(owner: Any, reduce_op: Any, per_replica_value: Any, *args: Any, **kwargs: Any) -> After | None:
-    return _copy(owner, "reduce", [per_replica_value], op=_operation(reduce_op))
+    return _copy(owner, SiteKind.COPY_REDUCE, [per_replica_value], op=_operation(reduce_op))
 
 
-def _before_copy_batch(
-    owner: Any, reduce_op: Any, value_destination_pairs: Any, *args: Any, **kwargs: Any
-) -> After | None:
-    return _copy(owner, "reduce", [value for value, _ in value_destination_pairs], op=_operation(reduce_op))
+def _before_copy_batch(owner: Any, reduce_op: Any, value_destination_pairs: Any, *_: Any, **__: Any) -> After | None:
+    return _copy(owner, SiteKind.COPY_REDUCE, [value for value, _ in value_destination_pairs], op=_operation(reduce_op))
 
 
 def _before_copy_gather(owner: Any, per_replica_value: Any, *args: Any, **kwargs: Any) -> After | None:
-    return _copy(owner, "gather", [per_replica_value])
+    return _copy(owner, SiteKind.COPY_GATHER, [per_replica_value])
 
 
 def install() -> None:
@@ -302,6 +294,6 @@ def install() -> None:
         limitation("this TensorFlow draws instance keys in an unknown way, so collectives have no source lines")
 
     generated = find("ops.gen_collective_ops")
-    generated.pywrap_tfe = _Shadow(generated.pywrap_tfe, "TFE_Py_FastPathExecute", _before_raw_eager)
-    generated._execute = _Shadow(generated._execute, "execute", _before_raw_fallback)
-    generated._op_def_library = _Shadow(generated._op_def_library, "_apply_op_helper", _before_raw_graph)
+    generated.pywrap_tfe = _ObservedModule(generated.pywrap_tfe, "TFE_Py_FastPathExecute", _before_raw_eager)
+    generated._execute = _ObservedModule(generated._execute, "execute", _before_raw_fallback)
+    generated._op_def_library = _ObservedModule(generated._op_def_library, "_apply_op_helper", _before_raw_graph)

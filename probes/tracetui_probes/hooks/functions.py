@@ -10,8 +10,9 @@ from types import FrameType
 from typing import Any
 
 from tracetui_probes import spans
-from tracetui_probes.connection import limitation, link
+from tracetui_probes.connection import collector, limitation
 from tracetui_probes.frames import is_user_file
+from tracetui_probes.kinds import SiteKind
 from tracetui_probes.patching import After, find, patch
 from tracetui_probes.thread_state import Origin, Trace, origin, source_maps, state
 
@@ -31,7 +32,7 @@ def _before_trace(function_type: Any, type_context: Any, graph: Any, options: An
         # TensorFlow traces anew for every eager gather and dataset; that is no retracing of the user's.
         own = state.gather is not None or state.in_input or bool(trace.root.purposes)
         own |= str(getattr(options.python_function, "__module__", "")).startswith("tensorflow.")
-        spans.enter(spans.site("trace", trace.root, name="" if own else str(options.name)))
+        spans.enter(spans.site(SiteKind.TRACE, trace.root, name="" if own else str(options.name)))
 
     def after(function: Any, error: BaseException | None) -> None:
         state.trace = outer
@@ -55,7 +56,7 @@ def _call_site(name: bytes, where: Origin) -> int:
     trace = _traces.get(name) or Trace(where)
     label = re.sub(r"^__(inference|forward)_+|_\d+$", "", name.decode())
     devices = () if state.in_step or state.in_reduce else tuple(trace.devices)
-    return spans.site("call", where, name=label, devices=devices, copies=tuple(trace.copies))
+    return spans.site(SiteKind.CALL, where, name=label, devices=devices, copies=tuple(trace.copies))
 
 
 def _before_call(context: Any, name: bytes, *args: Any, **kwargs: Any) -> After:
@@ -81,14 +82,13 @@ def _before_call(context: Any, name: bytes, *args: Any, **kwargs: Any) -> After:
 
 
 def _before_session_run(*args: Any, **kwargs: Any) -> After:
-    spans.enter(spans.site("session", origin()))
-    return spans.leave
+    return spans.enter_here(SiteKind.SESSION)
 
 
 def _before_input(*args: Any, **kwargs: Any) -> After | None:
     if state.in_input or not eager():
         return None
-    spans.enter(spans.site("input", origin()))
+    spans.enter_here(SiteKind.INPUT)
     state.in_input = True
     return _after_input
 
@@ -105,8 +105,8 @@ def _close_iterator(iterator: Any) -> None:
     in which the exception of a signal that came during the sleep would be raised, and lost.
     """
     with suppress(Exception):
-        if link.tracing and not state.depth and eager():
-            leave = spans.enter_until_called(spans.site("input", origin(), name="close"))
+        if collector.connected and not state.depth and eager():
+            leave = spans.enter_until_called(spans.site(SiteKind.INPUT, origin(), name="close"))
             vars(iterator)["_tracetui_closed"] = type("Closed", (), {"__del__": staticmethod(leave)})()
 
 
@@ -119,7 +119,7 @@ def _after_conversion(result: Any, error: BaseException | None) -> None:
         }
         source_maps.update(lines)
         if lines:
-            link.declare("SourceMap", True, lines=[[*place, frame] for place, frame in lines.items()])
+            collector.declare("SourceMap", inherited=True, lines=[[*place, frame] for place, frame in lines.items()])
 
 
 def _before_mesh(*args: Any, **kwargs: Any) -> None:

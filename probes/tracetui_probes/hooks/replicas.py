@@ -5,8 +5,9 @@ from __future__ import annotations
 from typing import Any
 
 from tracetui_probes import spans
-from tracetui_probes.connection import link
+from tracetui_probes.connection import collector
 from tracetui_probes.hooks import functions
+from tracetui_probes.kinds import SiteKind
 from tracetui_probes.patching import After, find, observed, patch
 from tracetui_probes.thread_state import Run, origin, state
 
@@ -20,9 +21,7 @@ def _before_run(strategy: Any, *args: Any, **kwargs: Any) -> After | None:
         return None
     devices = replica_devices(strategy)
     if functions.eager():
-        spans.enter(spans.site("run", origin(), devices=devices))
-        state.in_step = True
-        return _after_eager_run
+        return enter_step(SiteKind.RUN, devices=devices)
     trace = state.trace
     if trace is None:
         return None
@@ -38,7 +37,13 @@ def _before_run(strategy: Any, *args: Any, **kwargs: Any) -> After | None:
     return after
 
 
-def _after_eager_run(result: object, error: BaseException | None) -> None:
+def enter_step(kind: SiteKind, **details: Any) -> After:
+    spans.enter_here(kind, **details)
+    state.in_step = True
+    return _leave_step
+
+
+def _leave_step(result: object, error: BaseException | None) -> None:
     state.in_step = False
     spans.leave(None, error)
 
@@ -55,7 +60,7 @@ def _before_replicas(strategy: Any, *args: Any, **kwargs: Any) -> After:
     def after(result: object, error: BaseException | None) -> None:
         state.run = run.outer
         if run.finished and run.merging and "different number" in str(error):
-            link.send(
+            collector.send(
                 "UnevenCalls",
                 finished=[run.devices[replica] for replica in sorted(run.finished)],
                 calling=[run.devices[replica] for replica in sorted(run.merging)],
@@ -67,7 +72,7 @@ def _before_replicas(strategy: Any, *args: Any, **kwargs: Any) -> After:
 
 def _take_turn(run: Run, replica: int) -> None:
     if run.eager:
-        spans.enter(spans.site("turn", run.origin, devices=(run.devices[replica],)))
+        spans.enter(spans.site(SiteKind.TURN, run.origin, devices=(run.devices[replica],)))
 
 
 def _end_turn(run: Run) -> None:

@@ -36,8 +36,8 @@ tf.config.set_logical_device_configuration(
     tf.config.list_physical_devices("CPU")[0], [tf.config.LogicalDeviceConfiguration()] * 2)
 strategy = tf.distribute.MirroredStrategy(["CPU:0", "CPU:1"])
 tf.function(lambda: strategy.run(lambda: tf.distribute.get_replica_context().all_reduce("SUM", tf.ones(2))))()
-from tracetui_probes import import_hook
-os.write(import_hook.connect(os.environ[import_hook.FOLDER_VARIABLE]), b"stacks")
+from tracetui_probes import protocol
+os.write(protocol.connect(os.environ[protocol.FOLDER_VARIABLE]), b"stacks")
 time.sleep(1.5)
 """
 

@@ -14,8 +14,8 @@ from tracetui.collector.spool.parser import SpoolParser
 from tracetui.collector.spool.site_ids import SiteIds
 from tracetui.events import types as ev
 from tracetui.job.background_writer import BackgroundWriter
-from tracetui_probes.connection import WANT_STDERR
 from tracetui_probes.native_log import MessageFilter
+from tracetui_probes.protocol import WANT_STDERR
 from tracetui_probes.spool import COLLECTOR, LOST, PROBE, Spool
 
 _STDERR_PATIENCE = ev.SECOND // 2
@@ -30,7 +30,7 @@ class Hello(Struct):
     tf_config: str
     gpus: str
     stack_signal: int
-    guard_thread: int
+    standby_thread: int
 
 
 class ProbeConnection:
@@ -50,7 +50,7 @@ class ProbeConnection:
         self.hello = hello
         self.ids = SiteIds(process, emit, sources)
         self._messages = MessageFilter(hello.level, hello.hidden_modules)
-        self.parser = SpoolParser(self.ids, emit, self._messages, hello.gpus)
+        self.parser = SpoolParser(self.ids, self._messages, hello.gpus)
         self.behind = False
         self._emit = emit
         self._spool = Spool(spool)

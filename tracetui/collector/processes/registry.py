@@ -23,7 +23,7 @@ from tracetui.collector.processes.probe_connection import Hello, ProbeConnection
 from tracetui.collector.source_code import Sources
 from tracetui.diagnosis.rules.deaths import CRASHES
 from tracetui.events import types as ev
-from tracetui_probes.connection import WANT_STDERR
+from tracetui_probes.protocol import WANT_STDERR
 
 _MOST_MESSAGE_BYTES = 1 << 20
 

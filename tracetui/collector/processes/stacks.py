@@ -17,7 +17,7 @@ import msgspec
 from tracetui.collector.processes import procfs
 from tracetui.collector.processes.probe_connection import ProbeConnection
 from tracetui.events import types as ev
-from tracetui_probes.connection import WANT_STACKS
+from tracetui_probes.protocol import WANT_STACKS
 
 PATIENCE_S = 2.0
 NATIVE_PATIENCE_S = 4.0
@@ -62,7 +62,7 @@ class Sample(NamedTuple):
         threads = [
             ev.Thread(identity, name, tuple(resolved(*place) for place in places[:MOST_FRAMES]))
             for identity, name, places in self.threads
-            if not any(function.endswith("_guard") and "tracetui_probes" in path for path, _, function in places)
+            if not any(function.endswith("_stand_by") and "tracetui_probes" in path for path, _, function in places)
         ]
         return ev.Stacks(t=t, process=process, threads=threads, method=self.method, problem=self.problem)
 
@@ -119,7 +119,7 @@ def _from_inside(probe: ProbeConnection, dumps: int) -> str:
     offset = size = os.fstat(dumps).st_size
     for by_signal in (False, True):
         if by_signal:
-            procfs.signal_thread(probe.pid, probe.hello.guard_thread, probe.hello.stack_signal)
+            procfs.signal_thread(probe.pid, probe.hello.standby_thread, probe.hello.stack_signal)
         else:
             probe.ask(WANT_STACKS)
         deadline = time.monotonic() + _ANSWER_S

@@ -10,7 +10,7 @@ from functools import lru_cache
 import psutil
 
 from tracetui.collector.processes import procfs
-from tracetui_probes.import_hook import FOLDER_VARIABLE
+from tracetui_probes.protocol import FOLDER_VARIABLE
 
 MOST_TASKS = 256
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from functools import cache
 from typing import Any, NamedTuple
 
 import msgspec
@@ -17,28 +18,31 @@ from tracetui_probes.frames import GENERATED
 _SCOPE_MASK = (1 << 29) - 1
 
 
-class Activity(NamedTuple):
-    """What entering a site stands for."""
+class ActivitySite(NamedTuple):
+    """A site that a thread can enter, and the tracks that then get a span."""
 
     site: int
-    kind: str
+    kind: SiteKind
     tracks: tuple[int, ...]
     step: bool
 
 
 class SiteIds:
+    """One process's sites, tracks and groups. Each site and track is recorded when it is first needed."""
+
     def __init__(self, process: int, emit: Callable[[ev.Event], None], sources: Sources) -> None:
         self.process = process
-        self.activities: dict[int, Activity] = {}
+        self.activity_sites: dict[int, ActivitySite] = {}
         self.sources = sources
-        self._emit = emit
+        self.emit = emit
         self._sites: dict[int, ev.Site] = {}
         self._published: set[int] = set()
-        self._resolved: dict[tuple[object, int], int] = {}
-        self._tracks: dict[tuple[str, str], int] = {}
         self._source_map: dict[tuple[str, int], tuple[str, int, str]] = {}
         self._task = ""
         self._cluster_scope = 0
+        self.collective = cache(self._collective)
+        self.unplanned = cache(self._unplanned)
+        self._track = cache(self._new_track)
 
     def frame(self, path: str, line: int, function: str) -> ev.Frame:
         place = self._source_map.get((path, line))
@@ -65,11 +69,12 @@ class SiteIds:
         return bool(self._task)
 
     def track(self, device: str = "", task: str = "") -> int:
-        key = device, "" if task == self._task else task
-        if key not in self._tracks:
-            self._tracks[key] = ev.stable_id(self.process, *key)
-            self._emit(ev.Track(t=ev.now(), process=self.process, id=self._tracks[key], device=device, worker=key[1]))
-        return self._tracks[key]
+        return self._track(device, "" if task == self._task else task)
+
+    def _new_track(self, device: str, worker: str) -> int:
+        identity = ev.stable_id(self.process, device, worker)
+        self.emit(ev.Track(t=ev.now(), process=self.process, id=identity, device=device, worker=worker))
+        return identity
 
     def add_site(self, fields: dict[str, Any]) -> None:
         frames, copies = fields.pop("frames"), fields.pop("copies", ())
@@ -87,21 +92,17 @@ class SiteIds:
         else:
             tracks = [self.track(device) for device in site.devices or [""]]
         step = site.kind == SiteKind.CLOSURE or (bool(site.devices) and site.kind != SiteKind.TURN)
-        self.activities[number] = Activity(self._publish(site), site.kind, tuple(tracks), step)
+        self.activity_sites[number] = ActivitySite(self._publish(site), site.kind, tuple(tracks), step)
 
-    def collective(self, number: int, caller: int) -> int:
+    def _collective(self, number: int, caller: int) -> int:
         """A collective as written, within the call that runs it."""
-        if (number, caller) not in self._resolved:
-            self._resolve(number, self._sites.get(number, UNKNOWN_SITE), caller)
-        return self._resolved[number, caller]
+        return self._within_caller(self._sites.get(number, UNKNOWN_SITE), caller)
 
-    def unplanned(self, kind: str, size: int, caller: int) -> int:
+    def _unplanned(self, kind: SiteKind, size: int, caller: int) -> int:
         """One that passed through no Python, as in a loaded SavedModel."""
-        if ((kind, size), caller) not in self._resolved:
-            self._resolve((kind, size), ev.Site(t=ev.now(), id=0, kind=kind, size=size, traced=True), caller)
-        return self._resolved[(kind, size), caller]
+        return self._within_caller(ev.Site(t=ev.now(), id=0, kind=kind, size=size, traced=True), caller)
 
-    def _resolve(self, key: object, site: ev.Site, caller: int) -> None:
+    def _within_caller(self, site: ev.Site, caller: int) -> int:
         outer = self._sites.get(caller)
         if site.traced and outer:
             site = replace(
@@ -111,11 +112,11 @@ class SiteIds:
                 purpose=outer.purpose or site.purpose,
                 variable=site.variable or outer.variable,
             )
-        self._resolved[key, caller] = self._publish(site)
+        return self._publish(site)
 
     def _publish(self, site: ev.Site) -> int:
         identity = ev.stable_id(replace(site, t=0, id=0))
         if identity not in self._published:
             self._published.add(identity)
-            self._emit(replace(site, id=identity))
+            self.emit(replace(site, id=identity))
         return identity
