@@ -1,5 +1,6 @@
 """The recording holds exactly what the job did."""
 
+import shutil
 import sys
 
 import numpy as np
@@ -7,6 +8,7 @@ import pytest
 from harness import ROOT, counts, free_ports, tf_config, write_script
 
 from tracetui.events import types as ev
+from tracetui.events.kinds import MilestoneKind
 from tracetui.model.timeline import State
 
 pytestmark = pytest.mark.tensorflow
@@ -289,3 +291,26 @@ def test_a_gpu_that_is_not_there_is_shown_as_the_cpu_that_does_its_work(jobs):
     )
     assert [(r["device"], r["steps"]) for r in run.report()["workers"][0]["replicas"]] == [("CPU:0", 1)]
     assert "names GPU:0, which TensorFlow has not found" in run.stderr
+
+
+MADE_UP_SOURCE = """
+    from tracetui.collector.spool.log_source import LogSource
+    from tracetui.events.kinds import MilestoneKind
+
+    VLOG = {"iterator_ops": 3}
+
+    class BatchLog(LogSource):
+        def read(self, message):
+            if message.text.startswith(b"IteratorGetNextOp exit"):
+                self.milestone(message.t, MilestoneKind.OTHER, b"fetched a batch")
+"""
+
+
+def test_a_new_source_of_log_lines_is_one_module(jobs):
+    copy = jobs.folder / "copy"
+    shutil.copytree(ROOT / "tracetui", copy / "tracetui")
+    write_script(copy / "tracetui/collector/spool/logs", MADE_UP_SOURCE, "batches.py")
+    run = jobs.complete("import tensorflow as tf; next(iter(tf.data.Dataset.range(1)))", env={"PYTHONPATH": copy})
+    (member,) = run.recording().roster.members.values()
+    assert member.milestones[MilestoneKind.OTHER].detail == "fetched a batch"
+    assert "IteratorGetNextOp" not in run.stderr

@@ -178,9 +178,10 @@ def test_a_probe_raises_a_hook_is_missing_and_the_job_forks_under_load(jobs):
         sys.modules["tracetui_probes.spans"].site = None
         print([step().values[0].numpy().sum() for _ in range(3)][-1])
         """,
-        env={"TF_CPP_MIN_LOG_LEVEL": 3},
+        env={"TF_CPP_MIN_LOG_LEVEL": 3, "TRACETUI_DEBUG": jobs.folder / "debug.log"},
     )
     assert run.stdout == "8.0\n"
+    assert ("in _call_site" in (jobs.folder / "debug.log").read_text(), "Traceback" in run.stderr) == (True, False)
     assert run.stderr.count("the probe on Context.call_function failed") == 1
     assert run.stderr.count("has no StrategyBase.gone") == 1
     assert not any(map(ev.stands, run.recording().roster.findings()))

@@ -70,27 +70,24 @@ def report_uncaught(error: BaseException | None) -> None:
         collector.flush()
 
 
-def _without_probes(entry: TracebackType | None) -> TracebackType | None:
-    first = previous = None
+def _remove_probe_frames(entry: TracebackType | None) -> None:
+    kept = []
     while entry:
         if "/tracetui_probes/" not in entry.tb_frame.f_code.co_filename:
-            if previous:
-                previous.tb_next = entry
-            first, previous = first or entry, entry
+            kept.append(entry)
         entry = entry.tb_next
-    if previous:
-        previous.tb_next = None
-    return first
+    for outer, inner in zip(kept, [*kept[1:], None]):
+        outer.tb_next = inner
 
 
 def _before_excepthook(kind: object, error: BaseException, entry: TracebackType | None) -> None:
-    _without_probes(entry)
+    _remove_probe_frames(entry)
     report_uncaught(error)
 
 
 def _before_thread_excepthook(arguments: Any) -> None:
     if arguments.exc_value is not None and arguments.exc_type is not SystemExit:
-        _without_probes(arguments.exc_traceback)
+        _remove_probe_frames(arguments.exc_traceback)
         _send(arguments.exc_value, Fate.THREAD)
 
 

@@ -5,12 +5,13 @@ from __future__ import annotations
 import threading
 import time
 from collections.abc import Callable
-from contextlib import suppress
+from concurrent.futures import Future, ThreadPoolExecutor
 from types import ModuleType
 from typing import Any, TypeVar
 
 from msgspec.structs import replace
 
+from tracetui.errors import log, tolerating
 from tracetui.events import types as ev
 from tracetui.model.roster import Roster
 
@@ -29,9 +30,12 @@ def pci_address(bus_id: str) -> str:
 
 
 class Gpu:
+    """One physical GPU, and its latest sample."""
+
     def __init__(self, nvml: ModuleType, handle: Any, host: str) -> None:
         self._nvml = nvml
         self.handle = handle
+        self._failed: set[object] = set()
         self._xids: list[int] = []
         self._traffic: tuple[float, int] | None = None
         self._events = self._ask(nvml.nvmlEventSetCreate)
@@ -54,6 +58,9 @@ class Gpu:
         except self._nvml.NVMLError as error:
             if error.value == self._nvml.NVML_ERROR_GPU_IS_LOST:
                 raise
+            if query not in self._failed:
+                self._failed.add(query)
+                log.debug("NVML's %s failed: %s", query.__name__, error)
             return None
 
     def lacks_access_to(self, other: Gpu) -> bool:
@@ -79,6 +86,7 @@ class Gpu:
                 break
             self._xids = [*self._xids[-7:], event.eventData]
         rates, memory = ask(nvml.nvmlDeviceGetUtilizationRates, handle), ask(nvml.nvmlDeviceGetMemoryInfo, handle)
+        uncorrected = nvml.NVML_MEMORY_ERROR_TYPE_UNCORRECTED
         milliwatts = ask(nvml.nvmlDeviceGetPowerUsage, handle)
         reasons = ask(nvml.nvmlDeviceGetCurrentClocksThrottleReasons, handle) or 0
         ways = (nvml.NVML_PCIE_UTIL_TX_BYTES, nvml.NVML_PCIE_UTIL_RX_BYTES)
@@ -93,12 +101,7 @@ class Gpu:
             celsius=ask(nvml.nvmlDeviceGetTemperature, handle, nvml.NVML_TEMPERATURE_GPU),
             throttles=[name for bit, name in _THROTTLES.items() if reasons & bit],
             xids=self._xids,
-            ecc_errors=ask(
-                nvml.nvmlDeviceGetTotalEccErrors,
-                handle,
-                nvml.NVML_MEMORY_ERROR_TYPE_UNCORRECTED,
-                nvml.NVML_VOLATILE_ECC,
-            ),
+            ecc_errors=ask(nvml.nvmlDeviceGetTotalEccErrors, handle, uncorrected, nvml.NVML_VOLATILE_ECC),
             pcie_rate=None if sent is None or received is None else (sent + received) * 1024,
             nvlink_rate=self._nvlink_rate(),
             t=ev.now(),
@@ -121,32 +124,32 @@ def find_gpus(host: str) -> list[Gpu]:
     pynvml.nvmlInit()
     gpus = []
     for index in range(pynvml.nvmlDeviceGetCount()):
-        with suppress(pynvml.NVMLError):  # another job's GPU may be lost or closed to us
+        with tolerating(pynvml.NVMLError):  # another job's GPU may be lost or closed to us
             gpus.append(Gpu(pynvml, pynvml.nvmlDeviceGetHandleByIndex(index), host))
     return gpus
 
 
 class GpuMonitor:
-    """NVML is not touched until the job has created a GPU device."""
+    """The samples of the GPUs that the job uses. NVML is not touched until it has created a GPU device."""
 
     def __init__(self, host: str) -> None:
         self._host = host
         self._began = 0
-        self._found: list[Gpu] | None = None
-        self._problem = ""
+        self._found: Future[list[Gpu]] | None = None
         self._reported: dict[Gpu, int] = {}
 
     def samples(self, roster: Roster, now: int) -> list[ev.Event]:
         wanted = {address for member in roster.members.values() for address in member.gpus.values()}
-        if wanted and not self._began:
-            self._began = now
-            threading.Thread(target=self._find, daemon=True).start()
+        if not wanted:
+            return []
         if self._found is None:
-            silent = self._began and now - self._began > 4 * SILENT_AFTER
-            problem = self._problem or ("NVML does not answer" if silent else "")
+            self._began, self._found = now, ThreadPoolExecutor(1).submit(find_gpus, self._host)
+        if not self._found.done() and now - self._began <= 4 * SILENT_AFTER:
+            return []
+        if problem := self._found.exception() if self._found.done() else "NVML does not answer":
             text = f"GPUs are not monitored: {problem}"
-            return [ev.Limitation(t=now, text=text)] if problem and text not in roster.limitations else []
-        used = [gpu for gpu in self._found if not wanted.isdisjoint([gpu.latest.address, *gpu.latest.instances])]
+            return [] if text in roster.limitations else [ev.Limitation(t=now, text=text)]
+        used = [gpu for gpu in self._found.result() if wanted & {gpu.latest.address, *gpu.latest.instances}]
         events: list[ev.Event] = []
         for gpu in used:
             if gpu not in self._reported:
@@ -159,14 +162,8 @@ class GpuMonitor:
                 events.append(sample)
         return events
 
-    def _find(self) -> None:
-        try:
-            self._found = find_gpus(self._host)
-        except Exception as error:
-            self._problem = str(error)
-
     def _follow(self, gpu: Gpu, used: list[Gpu]) -> None:
-        with suppress(Exception):
+        with tolerating(Exception):
             cut_off = [other.latest.address for other in used if other is not gpu and gpu.lacks_access_to(other)]
             gpu.latest = replace(gpu.latest, no_peer_access=cut_off)
         while True:

@@ -17,12 +17,12 @@ from tracetui.analysis.engine import Engine
 from tracetui.collector.gpus import GpuMonitor
 from tracetui.collector.lifetime import Lifetime
 from tracetui.collector.output import OutputFile
-from tracetui.collector.processes import untraced
+from tracetui.collector.processes import ports, untraced
 from tracetui.collector.processes.registry import ProcessRegistry
 from tracetui.collector.verdict_source import VerdictSource
 from tracetui.diagnosis import wording
 from tracetui.events import types as ev
-from tracetui.events.kinds import MilestoneKind
+from tracetui.events.kinds import MilestoneKind, PortState
 from tracetui.events.types import SECOND
 from tracetui.job import control
 from tracetui.job.settings import KILLED_AFTER, Settings
@@ -61,7 +61,7 @@ class Collector:
         self._outputs = [OutputFile(worker, path) for worker, path in settings.logs.items()]
         self._gpus = GpuMonitor(self._registry.host)
         self._surveyor = ThreadPoolExecutor(1)
-        self._ports: Future[dict[str, str]] | None = None
+        self._ports: Future[dict[str, PortState]] | None = None
         self._suspects: dict[int, str] = {}
         self._began = ev.now()
         self._due: dict[Callable[[int], object], int] = {}
@@ -129,7 +129,7 @@ class Collector:
             self._ports = None
         unseen = {task: address for task, address in roster.layout.cluster.items() if task not in roster.layout.workers}
         if unseen and not self._ports and not self._engine.model.repeats:
-            self._ports = self._surveyor.submit(untraced.port_states, unseen)
+            self._ports = self._surveyor.submit(ports.port_states, unseen)
         unconnected = [process for process in self._lifetime.processes() if process.pid not in self._registry.probes]
         earlier, self._suspects = self._suspects, untraced.without_probes(unconnected, str(self._folder))
         for pid in self._suspects.keys() & earlier.keys():  # a fresh fork takes a moment to connect

@@ -1,7 +1,5 @@
 """Follow the file that the job writes its output to."""
 
-from __future__ import annotations
-
 import os
 
 from tracetui.events import types as ev
@@ -18,9 +16,11 @@ def _as_last_drawn(line: bytes) -> bytes:
 
 
 class OutputFile:
+    """A file of one worker's output, read as it grows."""
+
     def __init__(self, worker: str, path: str) -> None:
         self._worker = worker
-        self._path = path
+        self._name = os.path.basename(path)
         self._file = open(path, "rb", buffering=0)  # noqa: SIM115
         self._unfinished = b""
         self._finished_at = ev.now()
@@ -30,9 +30,7 @@ class OutputFile:
         excess = os.fstat(self._file.fileno()).st_size - self._file.tell() - 16 * MOST_BYTES_A_READ
         if excess > 0:
             self._file.seek(excess, os.SEEK_CUR)
-            lines.append(
-                f"[{excess:,} bytes came too fast to record; {os.path.basename(self._path)} has them]".encode()
-            )
+            lines.append(f"[{excess:,} bytes came too fast to record; {self._name} has them]".encode())
         *whole, rest = (self._unfinished + self._file.read(-1 if last else MOST_BYTES_A_READ)).split(b"\n")
         lines += whole
         if lines or not rest:

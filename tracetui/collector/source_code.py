@@ -1,17 +1,15 @@
 """Give frames their source text, and the little structure that rules need, while the files are at hand."""
 
-from __future__ import annotations
-
 import ast
 import hashlib
 import tokenize
 import warnings
 from collections import defaultdict
 from collections.abc import Callable
-from contextlib import suppress
 from functools import lru_cache
 from pathlib import Path
 
+from tracetui.errors import tolerating
 from tracetui.events import types as ev
 from tracetui_probes.frames import is_user_file
 from tracetui_probes.masking import mask_source
@@ -19,20 +17,21 @@ from tracetui_probes.masking import mask_source
 CONTEXT_LINES = 3
 MOST_FILE_BYTES = 2 << 20
 MOST_LINE_CHARACTERS = 300
+_Node = ast.Call | ast.If | ast.For | ast.While
 
 
-def _spans(nodes: list[ast.stmt], line: int) -> bool:
+def _covers(nodes: list[ast.stmt], line: int) -> bool:
     return bool(nodes) and nodes[0].lineno <= line <= (nodes[-1].end_lineno or 0)
 
 
 class _File:
+    """A source file's lines, and its calls, branches and loops."""
+
     def __init__(self, text: str) -> None:
         self.lines = text.removesuffix("\n").split("\n") if text else []
-        self._nodes: list[ast.Call | ast.If | ast.For | ast.While] = []
-        with suppress(SyntaxError, ValueError, RecursionError, MemoryError), warnings.catch_warnings(action="ignore"):
-            self._nodes = [
-                n for n in ast.walk(ast.parse(text)) if isinstance(n, (ast.Call, ast.If, ast.For, ast.While))
-            ]
+        self._nodes: list[_Node] = []
+        with tolerating(SyntaxError, ValueError, RecursionError, MemoryError), warnings.catch_warnings(action="ignore"):
+            self._nodes = [node for node in ast.walk(ast.parse(text)) if isinstance(node, _Node)]
 
     def text(self, line: int) -> str:
         return mask_source(self.lines[line - 1][:MOST_LINE_CHARACTERS].rstrip()) if 0 < line <= len(self.lines) else ""
@@ -49,13 +48,13 @@ class _File:
             function,
             text=self.text(line).strip(),
             call=hashlib.blake2b(ast.dump(call).encode(), digest_size=4).hexdigest() if call else "",
-            arms=tuple((n.lineno, _spans(n.body, line)) for n in branches if _spans(n.body + n.orelse, line)),
+            arms=tuple((n.lineno, _covers(n.body, line)) for n in branches if _covers(n.body + n.orelse, line)),
             loop_end=(loops[-1].end_lineno or 0) if loops else 0,
         )
 
 
 def _read(path: Path) -> str:
-    with suppress(OSError, ValueError, SyntaxError):
+    with tolerating(OSError, ValueError, SyntaxError):
         if path.is_file() and path.stat().st_size <= MOST_FILE_BYTES:
             with tokenize.open(path) as file:
                 return file.read()
@@ -63,6 +62,8 @@ def _read(path: Path) -> str:
 
 
 class Sources:
+    """The job's source files. The lines around a frame are recorded when it is first seen."""
+
     def __init__(self, emit: Callable[[ev.Event], None], cwd: str) -> None:
         self._emit = emit
         self._cwd = Path(cwd)

@@ -104,7 +104,7 @@ def _close_iterator(iterator: Any) -> None:
     Python drops its attributes next, in order, so one added now marks the end. That runs no Python code,
     in which the exception of a signal that came during the sleep would be raised, and lost.
     """
-    with suppress(Exception):
+    with suppress(Exception):  # the interpreter may be shutting down
         if collector.connected and not state.depth and eager():
             leave = spans.enter_until_called(spans.site(SiteKind.INPUT, origin(), name="close"))
             vars(iterator)["_tracetui_closed"] = type("Closed", (), {"__del__": staticmethod(leave)})()

@@ -1,15 +1,13 @@
 """`tracetui doctor`: try what a traced run needs, and give each problem its remedy."""
 
-from __future__ import annotations
-
 import os
 import subprocess
 import sys
 import tempfile
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
+from enum import Enum
 from pathlib import Path
-from typing import NamedTuple
 
 from rich.console import Console
 from rich.text import Text
@@ -22,8 +20,6 @@ from tracetui.job import hub_address
 from tracetui.recording.blocks import Kind
 from tracetui.recording.reader import Recording
 
-OK, WARNING, PROBLEM = "ok", "warning", "problem"
-_STYLES = {OK: "green", WARNING: "yellow", PROBLEM: "red"}
 _TRIAL_S = 180
 _NVML_S = 10
 
@@ -42,64 +38,50 @@ time.sleep(1.5)
 """
 
 
-class Check(NamedTuple):
-    state: str
-    subject: str
-    text: str
+class Outcome(Enum):
+    """How a check went. The value is its colour."""
+
+    OK = "green"
+    WARNING = "yellow"
+    PROBLEM = "red"
+
+
+Check = tuple[Outcome, str, str]
+"""With its subject, and what there is to say."""
 
 
 def _trial_run(python: list[str]) -> Iterator[Check]:
     with tempfile.TemporaryDirectory(prefix="tracetui-doctor-") as folder:
         path = Path(folder) / "trial.ttrace"
-        command = [
-            sys.executable,
-            "-m",
-            "tracetui",
-            "run",
-            "--headless",
-            "--record",
-            str(path),
-            "--",
-            *python,
-            "-c",
-            _TRIAL,
-        ]
+        run = [sys.executable, "-m", "tracetui", "run", "--headless", "--record", str(path)]
+        command = [*run, "--", *python, "-c", _TRIAL]
         try:
             done = subprocess.run(command, capture_output=True, text=True, errors="replace", timeout=_TRIAL_S)
             recording = Recording(path)
         except (subprocess.TimeoutExpired, UserError) as error:
-            cause = (
-                f"it took over {_TRIAL_S} s" if isinstance(error, subprocess.TimeoutExpired) else done.stderr.strip()
-            )
-            yield Check(PROBLEM, "Trial run", cause)
+            cause = done.stderr.strip() if isinstance(error, UserError) else f"it took over {_TRIAL_S} s"
+            yield Outcome.PROBLEM, "Trial run", cause
             return
     members = [member for member in recording.roster.members.values() if MilestoneKind.IMPORTED in member.milestones]
-    errors = [line for line in done.stderr.splitlines() if not line.startswith("tracetui:")]
+    last = "".join([line for line in done.stderr.splitlines() if not line.startswith("tracetui:")][-1:])
     if not members:
         if "tracetui_probes" in done.stderr:
-            yield Check(PROBLEM, "Probes", "do not load. Drop python's -I, -E or -S, and keep PYTHONPATH.")
+            yield Outcome.PROBLEM, "Probes", "do not load. Drop python's -I, -E or -S, and keep PYTHONPATH."
         else:
-            yield Check(
-                PROBLEM,
-                "TensorFlow",
-                f"does not load: {''.join(errors[-1:])}. Name the job's Python: tracetui doctor -- PYTHON",
-            )
+            remedy = "Name the job's Python: tracetui doctor -- PYTHON"
+            yield Outcome.PROBLEM, "TensorFlow", f"does not load: {last}. {remedy}"
         return
-    yield Check(OK, "TensorFlow", f"{members[0].milestones['imported'].detail}, in {' '.join(python)}")
-    yield from (Check(WARNING, "Probes", text) for text in recording.roster.limitations)
+    yield Outcome.OK, "TensorFlow", f"{members[0].milestones[MilestoneKind.IMPORTED].detail}, in {' '.join(python)}"
+    yield from ((Outcome.WARNING, "Probes", text) for text in recording.roster.limitations)
     if sum(track.collectives for track in recording.totals(recording.end).tracks.values()) == 2:
-        yield Check(OK, "Collectives", "a trial all-reduce was seen on both replicas")
+        yield Outcome.OK, "Collectives", "a trial all-reduce was seen on both replicas"
     else:
-        yield Check(
-            PROBLEM,
-            "Collectives",
-            f"a trial all-reduce was not seen; use TensorFlow 2.14 or later. {''.join(errors[-1:])}",
-        )
+        yield Outcome.PROBLEM, "Collectives", f"a trial all-reduce was not seen; use TensorFlow 2.14 or later. {last}"
     sample = next(recording.events_before(Kind.STACKS, recording.end), None)
     if sample and sample.threads and not sample.problem:
-        yield Check(OK, "Stacks", "py-spy may read the job (ptrace)")
+        yield Outcome.OK, "Stacks", "py-spy may read the job (ptrace)"
     else:
-        yield Check(WARNING, "Stacks", sample.problem if sample else "none came; the machine may be overloaded")
+        yield Outcome.WARNING, "Stacks", sample.problem if sample else "none came; the machine may be overloaded"
 
 
 def _nvml() -> Check:
@@ -108,61 +90,55 @@ def _nvml() -> Check:
     try:
         samples = ThreadPoolExecutor(1).submit(lambda: [gpu.sample() for gpu in find_gpus("")]).result(_NVML_S)
     except TimeoutError:
-        return Check(PROBLEM, "NVML", "does not answer. Check nvidia-smi and the kernel log.")
+        return Outcome.PROBLEM, "NVML", "does not answer. Check nvidia-smi and the kernel log."
     except Exception as error:
-        return Check(WARNING, "NVML", f"{error}. CPU jobs don't need it; in a container, pass --gpus all.")
-    faults = [f"{sample.address} is {sample.fault}" for sample in samples if sample.fault]
+        return Outcome.WARNING, "NVML", f"{error}. CPU jobs don't need it; in a container, pass --gpus all."
+    if faults := [f"{sample.address} is {sample.fault}" for sample in samples if sample.fault]:
+        return Outcome.PROBLEM, "NVML", "; ".join(faults)
     names = wording.listed(sample.name for sample in samples)
-    return Check(
-        PROBLEM if faults else OK, "NVML", "; ".join(faults) or f"{wording.plural(len(samples), 'GPU')}: {names}"
-    )
+    return Outcome.OK, "NVML", f"{wording.plural(len(samples), 'GPU')}: {names}"
 
 
 def _terminal(console: Console) -> Check:
     if not console.is_terminal or console.is_dumb_terminal:
-        return Check(WARNING, "Terminal", "none, so runs are headless. Over SSH, use ssh -t.")
+        return Outcome.WARNING, "Terminal", "none, so runs are headless. Over SSH, use ssh -t."
     size = f"{console.width}x{console.height}"
     if console.width < 80 or console.height < 24:
-        return Check(WARNING, "Terminal", f"{size} is cramped. Enlarge it to 80x24.")
+        return Outcome.WARNING, "Terminal", f"{size} is cramped. Enlarge it to 80x24."
     if not console.encoding.startswith("utf"):
-        return Check(WARNING, "Terminal", f"its encoding is {console.encoding}. Set LANG=C.UTF-8.")
-    return Check(OK, "Terminal", f"{size}, {console.color_system or 'no'} colours")
+        return Outcome.WARNING, "Terminal", f"its encoding is {console.encoding}. Set LANG=C.UTF-8."
+    return Outcome.OK, "Terminal", f"{size}, {console.color_system or 'no'} colours"
 
 
 def _checks(python: list[str], console: Console) -> Iterator[Check]:
     yield _terminal(console)
     if sys.platform != "linux":
-        yield Check(WARNING, "System", "tracing needs Linux; replay, report and export work here")
+        yield Outcome.WARNING, "System", "tracing needs Linux; replay, report and export work here"
         return
     if os.access(".", os.W_OK):
-        yield Check(OK, "Recordings", "go to recordings/")
+        yield Outcome.OK, "Recordings", "go to recordings/"
     else:
-        yield Check(
-            WARNING,
-            "Recordings",
-            "this folder is read-only, so they go to your state folder. --record chooses another.",
-        )
-    key = (
-        "is set, so a job's hosts find each other"
-        if hub_address.find_key()
-        else f"none; several hosts need one in {hub_address.key_file()}"
-    )
-    yield Check(OK, "Hub key", key)
+        text = "this folder is read-only, so they go to your state folder. --record chooses another."
+        yield Outcome.WARNING, "Recordings", text
+    if hub_address.find_key():
+        yield Outcome.OK, "Hub key", "is set, so a job's hosts find each other"
+    else:
+        yield Outcome.OK, "Hub key", f"none; several hosts need one in {hub_address.key_file()}"
     if proxies := [name for name in ("grpc_proxy", "https_proxy", "http_proxy") if os.environ.get(name)]:
-        yield Check(WARNING, "Proxy", f"gRPC obeys {wording.listed(proxies)}. List every task's host in no_proxy.")
+        yield Outcome.WARNING, "Proxy", f"gRPC obeys {wording.listed(proxies)}. List every task's host in no_proxy."
     yield _nvml()
     try:
         yield from _trial_run(python or [python_with_tensorflow()])
     except UserError as error:
-        yield Check(PROBLEM, "TensorFlow", str(error))
+        yield Outcome.PROBLEM, "TensorFlow", str(error)
     except OSError as error:
-        yield Check(PROBLEM, "Temporary files", f"{error.strerror}. Set TMPDIR.")
+        yield Outcome.PROBLEM, "Temporary files", f"{error.strerror}. Set TMPDIR."
 
 
 def doctor(python: list[str]) -> int:
-    console, problems = Console(), 0
-    for state, subject, text in _checks(python, console):
-        line = Text.assemble((f"{state:8}", _STYLES[state]), (f"{subject:13}", "bold"), wording.printable(text))
-        console.print(line, soft_wrap=True)
-        problems += state == PROBLEM
-    return int(problems > 0)
+    console, failed = Console(), False
+    for outcome, subject, text in _checks(python, console):
+        heading = Text.assemble((f"{outcome.name.lower():8}", outcome.value), (f"{subject:13}", "bold"))
+        console.print(heading + wording.printable(text), soft_wrap=True)
+        failed |= outcome is Outcome.PROBLEM
+    return int(failed)

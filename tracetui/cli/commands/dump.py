@@ -48,7 +48,9 @@ def _name(process: psutil.Process) -> str:
     return f"pid {process.pid}"
 
 
-def _sample_twice(processes: list[psutil.Process], native: bool) -> Model:
+def _sample_twice(processes: list[psutil.Process], native: bool) -> tuple[Model, bool]:
+    """The samples, and whether py-spy was denied."""
+    denied = False
     model, pids = Model(), [process.pid for process in processes]
     sources, began, before = Sources(model.apply, "."), ev.now(), [procfs.stat(pid) for pid in pids]
     for process in processes:
@@ -62,20 +64,20 @@ def _sample_twice(processes: list[psutil.Process], native: bool) -> Model:
                 pids, pool.map(stacks.take, pids, [None] * len(pids), [native and last] * len(pids))
             ):
                 model.apply(sample.event(ev.now(), pid, sources.frame))
+                denied |= sample.denied
     for pid, earlier in zip(pids, before):
         if earlier and (later := procfs.stat(pid)):
             busy = procfs.is_busy(later.cpu_seconds - earlier.cpu_seconds, ev.now() - began)
             model.apply(ev.Vitals(t=ev.now(), process=pid, stopped=later.stopped, busy=busy))
-    return model
+    return model, denied
 
 
 def dump(pids: list[int], native: bool) -> None:
     processes = _pythons(pids)
-    model = _sample_twice(processes, native)
+    model, denied = _sample_twice(processes, native)
     members = list(model.roster.members.values())
     samples = [(member.process.task, model.stacks[member.id][-1]) for member in members]
     if not any(sample.threads for _, sample in samples):
-        denied = "denied" in samples[0][1].problem
         raise UserError(
             samples[0][1].problem if denied or is_python(processes[0]) else f"{samples[0][0]} is not Python"
         )

@@ -1,7 +1,5 @@
 """One process of the job, seen from outside: whether it runs, and how it ends."""
 
-from __future__ import annotations
-
 import os
 import signal
 from collections import deque
@@ -11,13 +9,16 @@ from msgspec.structs import replace
 from tracetui.collector.processes import procfs
 from tracetui.events import types as ev
 
-_SAMPLES = 4
-_RECENT_KILL_SAMPLES = 20
+_CPU_READINGS = 4
+_RECENT_KILL_READINGS = 20
 
 
 class ProcessMonitor:
-    def __init__(self, pid: int, host: str) -> None:
+    """One process's recent use of CPU and memory, and its exit code once that is known."""
+
+    def __init__(self, pid: int, host: str, parent: int = 0) -> None:
         self.pid = pid
+        self.parent = parent
         self.pidfd = procfs.open_pidfd(pid)
         first = procfs.stat(pid)
         self._born = first.born if first else 0
@@ -25,9 +26,9 @@ class ProcessMonitor:
         self.vitals = ev.Vitals(t=0, process=self.id)
         self.code: int | None = None
         self._memory = 0
-        self._cpu: deque[tuple[int, float, float]] = deque(maxlen=_SAMPLES)
+        self._cpu: deque[tuple[int, float, float]] = deque(maxlen=_CPU_READINGS)
         self._counters = procfs.memory_counters(pid)
-        self._kills = deque([procfs.out_of_memory_kills(self._counters)], maxlen=_RECENT_KILL_SAMPLES)
+        self._kills = deque([procfs.out_of_memory_kills(self._counters)], maxlen=_RECENT_KILL_READINGS)
 
     def living(self) -> procfs.Stat | None:
         """None once it has begun to exit."""
@@ -38,7 +39,7 @@ class ProcessMonitor:
             self.code = stat.exit_code
         return stat if stat.exit_code is None else None
 
-    def sample(self, stat: procfs.Stat, now: int) -> ev.Vitals | None:
+    def measure(self, stat: procfs.Stat, now: int) -> ev.Vitals | None:
         """Its vitals, if they have changed."""
         self._memory = stat.memory
         children = stat.reaped_cpu_seconds + procfs.children_cpu_seconds(self.pid)

@@ -1,15 +1,11 @@
-"""The collector's end of one probe's link."""
-
-from __future__ import annotations
+"""The collector's end of one process's connection."""
 
 import os
 import socket
-from collections.abc import Callable
 from contextlib import suppress
 
 from msgspec import Struct
 
-from tracetui.collector.source_code import Sources
 from tracetui.collector.spool.parser import SpoolParser
 from tracetui.collector.spool.site_ids import SiteIds
 from tracetui.events import types as ev
@@ -23,6 +19,8 @@ _BEHIND_BYTES = 256 << 10
 
 
 class Hello(Struct):
+    """What a process says of itself when its probes connect."""
+
     t: ev.Time
     forked: bool
     level: int
@@ -34,25 +32,17 @@ class Hello(Struct):
 
 
 class ProbeConnection:
-    def __init__(
-        self,
-        pid: int,
-        process: int,
-        connection: socket.socket,
-        hello: Hello,
-        descriptors: list[int],
-        emit: Callable[[ev.Event], None],
-        sources: Sources,
-    ) -> None:
+    """Reads one process's spool, and passes the user's share of it on to that process's stderr."""
+
+    def __init__(self, pid: int, connection: socket.socket, hello: Hello, descriptors: list[int], ids: SiteIds) -> None:
         spool, self.stacks, stderr = descriptors
         self.pid = pid
         self.connection = connection
         self.hello = hello
-        self.ids = SiteIds(process, emit, sources)
+        self.ids = ids
         self._messages = MessageFilter(hello.level, hello.hidden_modules)
         self.parser = SpoolParser(self.ids, self._messages, hello.gpus)
         self.behind = False
-        self._emit = emit
         self._spool = Spool(spool)
         self._stderr = BackgroundWriter(stderr)
         self._held = b""
@@ -80,7 +70,8 @@ class ProbeConnection:
         while self.read(now) or self.read(now):  # an unfinished line takes two tries
             pass
         self.parser.spans.cut(now)
-        self._held += self._messages.withheld * crashed
+        if crashed:
+            self._held += self._messages.withheld
         self._release()
         self._stderr.close(patience=0.2)
         os.close(self._spool.descriptor)
@@ -93,7 +84,7 @@ class ProbeConnection:
             self.parser.spans.forget()
         lost = counters[LOST] + self.parser.unreadable
         if lost > self._lost:
-            self._emit(ev.Gap(t=now, process=self.ids.process, lost=lost - self._lost))
+            self.ids.emit(ev.Gap(t=now, process=self.ids.process, lost=lost - self._lost))
             self._lost = lost
 
     def _pass_on(self, text: bytes, now: int) -> None:

@@ -1,6 +1,4 @@
-"""Learn how a process is, and how it ended, although it is not our child."""
-
-from __future__ import annotations
+"""Learn how a process is, and how it ended, although it is not our child. Only what psutil cannot give."""
 
 import ctypes
 import fcntl
@@ -22,7 +20,8 @@ _libc = ctypes.CDLL(None)
 
 
 class Stat(NamedTuple):
-    parent: int
+    """A process's /proc/PID/stat. psutil leaves out its exit code, and that it has begun to exit."""
+
     born: int
     stopped: bool
     cpu_seconds: float
@@ -38,7 +37,6 @@ def stat(pid: int) -> Stat | None:
             fields = file.read(4096).rpartition(b") ")[2].split()
         exiting = int(fields[6]) & _PF_EXITING
         return Stat(
-            parent=int(fields[1]),
             born=int(fields[19]),
             stopped=fields[0] in (b"T", b"t"),
             cpu_seconds=(int(fields[11]) + int(fields[12])) / _TICKS,
@@ -51,7 +49,7 @@ def stat(pid: int) -> Stat | None:
 
 
 def children_cpu_seconds(pid: int) -> float:
-    """Of all that its main thread has started, and theirs, the ended ones included."""
+    """Of all that its main thread has started, and theirs, the ended ones included. psutil would read every process."""
     try:
         children = list(map(int, Path(f"/proc/{pid}/task/{pid}/children").read_bytes().split()))
     except OSError:
@@ -105,6 +103,7 @@ def out_of_memory_kills(counters: Path | None) -> int | None:
 
 
 def has_loaded_tensorflow(pid: int) -> bool:
+    """psutil's `memory_maps` takes ten times as long, since it has the kernel count every page."""
     try:
         return b"libtensorflow_framework" in Path(f"/proc/{pid}/maps").read_bytes()
     except OSError:

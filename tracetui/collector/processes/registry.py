@@ -1,31 +1,32 @@
 """The job's processes on this host: take them on as they connect, read them, and see them end."""
 
-from __future__ import annotations
-
 import json
 import os
 import selectors
+import signal
 import socket
 import struct
 from collections.abc import Callable
-from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 from functools import partial
 
 import msgspec
+import psutil
 from msgspec.structs import replace
 
 from tracetui.analysis.engine import Engine
-from tracetui.collector.processes import procfs, stacks
+from tracetui.collector.processes import stacks
 from tracetui.collector.processes.event_filter import EventFilter
 from tracetui.collector.processes.monitor import ProcessMonitor
 from tracetui.collector.processes.probe_connection import Hello, ProbeConnection
 from tracetui.collector.source_code import Sources
-from tracetui.diagnosis.rules.deaths import CRASHES
+from tracetui.collector.spool.site_ids import SiteIds
+from tracetui.errors import tolerating
 from tracetui.events import types as ev
-from tracetui_probes.protocol import WANT_STDERR
+from tracetui_probes import protocol
 
 _MOST_MESSAGE_BYTES = 1 << 20
+_CRASHES = (signal.SIGSEGV, signal.SIGABRT, signal.SIGILL, signal.SIGFPE, signal.SIGBUS)
 
 
 def task_of(tf_config: str | bytes) -> str:
@@ -37,6 +38,8 @@ def task_of(tf_config: str | bytes) -> str:
 
 
 class ProcessRegistry:
+    """The living processes, and the connections of those that have probes. Viewers' requests go to `on_request`."""
+
     def __init__(
         self,
         listener: socket.socket,
@@ -45,20 +48,18 @@ class ProcessRegistry:
         cwd: str,
         on_request: Callable[[bytes], None],
     ) -> None:
-        """`on_request` hears viewers, who come to the same socket."""
         self.host = socket.gethostname()
         self.living: dict[int, ProcessMonitor] = {}
         self.probes: dict[int, ProbeConnection] = {}
         self._listener = listener
         self._selector = selector
-        self._engine = engine
+        self._add_spans = engine.add_spans
+        self._model = engine.model
         self._on_request = on_request
-        self._filter = EventFilter(engine)
-        self._emit = self._filter.emit
+        self._emit = EventFilter(engine.add, engine.model).emit
         self._sources = Sources(self._emit, cwd)
         self._reaped: dict[int, int] = {}
-        self._spies = ThreadPoolExecutor(4)
-        self._dumps: list[tuple[int, int, ProbeConnection | None, Future[stacks.Sample]]] = []
+        self._stacks = stacks.StackTaker(self._sources.frame)
         listener.setblocking(False)
         selector.register(listener, selectors.EVENT_READ, self.accept)
 
@@ -82,75 +83,66 @@ class ProcessRegistry:
             self._selector.unregister(connection)
             connection.close()
             self.check(pid)
-        elif message[:1] == b"T":
+        elif message[:1] == protocol.TASK:
             self.adopt(pid, task=task_of(message[1:]))
-        elif message[:1] == b"H" and len(descriptors) == 3:
-            with suppress(msgspec.DecodeError, OSError):
+        elif message[:1] == protocol.HELLO and len(descriptors) == 3:
+            with tolerating(msgspec.DecodeError, OSError):
                 self._attach(pid, connection, msgspec.json.decode(message[1:], type=Hello), descriptors)
-        elif message == WANT_STDERR and descriptors and pid in self.probes:
+        elif message == protocol.WANT_STDERR and descriptors and pid in self.probes:
             self.probes[pid].set_stderr(descriptors[0])
-        elif message != b"F":  # a flush has done its work by waking us
+        elif message != protocol.FLUSH:  # a flush has done its work by waking us
             self._on_request(message)
 
     def adopt(self, pid: int, task: str = "", hello: Hello | None = None) -> ProcessMonitor:
         monitor = self.living.get(pid)
         if monitor is None:
-            monitor = self.living[pid] = ProcessMonitor(pid, self.host)
+            monitor = self.living[pid] = ProcessMonitor(pid, self.host, self._known_ancestor(pid))
             if monitor.pidfd is not None:
                 self._selector.register(monitor.pidfd, selectors.EVENT_READ, partial(self.check, pid))
-        known = self._engine.roster.members.get(monitor.id)
-        self._emit(
-            ev.Process(
-                t=hello.t if hello else ev.now(),
-                process=monitor.id,
-                host=self.host,
-                pid=pid,
-                parent=known.process.parent if known else self._known_ancestor(pid),
-                task=task,
-                traced=hello is not None,
-                forked=bool(hello and hello.forked),
-            )
-        )
+        process = ev.Process(t=ev.now(), process=monitor.id, host=self.host, pid=pid, parent=monitor.parent, task=task)
+        self._emit(replace(process, t=hello.t, traced=True, forked=hello.forked) if hello else process)
         return monitor
 
     def _known_ancestor(self, pid: int) -> int:
-        while (stat := procfs.stat(pid)) and (pid := stat.parent) > 1:
-            if pid in self.living:
-                return self.living[pid].id
+        with suppress(psutil.Error):
+            while (pid := psutil.Process(pid).ppid()) > 1:
+                if pid in self.living:
+                    return self.living[pid].id
         return 0
 
     def _attach(self, pid: int, connection: socket.socket, hello: Hello, descriptors: list[int]) -> None:
         self._close_probe(pid)  # it has called exec
         monitor = self.adopt(pid, task_of(hello.tf_config), hello)
-        self.probes[pid] = ProbeConnection(pid, monitor.id, connection, hello, descriptors, self._emit, self._sources)
+        ids = SiteIds(monitor.id, self._emit, self._sources)
+        self.probes[pid] = ProbeConnection(pid, connection, hello, descriptors, ids)
 
     def _close_probe(self, pid: int, crashed: bool = False) -> None:
         if probe := self.probes.pop(pid, None):
             probe.close(ev.now(), crashed)
-            self._engine.add_spans(probe.parser.spans.rows)
+            self._add_spans(probe.parser.spans.rows)
 
     def reaped(self, pid: int, code: int) -> None:
         self._reaped = dict([*self._reaped.items(), (pid, code)][-1000:])
         self.check(pid)
 
-    def check(self, pid: int, sample: bool = False) -> None:
+    def check(self, pid: int, measure: bool = False) -> None:
         monitor = self.living.get(pid)
         if monitor is None:
             return
         if stat := monitor.living():
-            if sample and (vitals := monitor.sample(stat, ev.now())):
+            if measure and (vitals := monitor.measure(stat, ev.now())):
                 self._emit(vitals)
             return
         if monitor.pidfd is not None:
             self._selector.unregister(monitor.pidfd)
         monitor.code = self._reaped.pop(pid, monitor.code)
         exited = self.living.pop(pid).exited(ev.now())
-        self._close_probe(pid, crashed=exited.code is None or -exited.code in CRASHES)
+        self._close_probe(pid, crashed=exited.code is None or -exited.code in _CRASHES)
         self._emit(replace(exited, t=ev.now()))
 
     def check_all(self) -> None:
         for pid in list(self.living):
-            self.check(pid, sample=True)
+            self.check(pid, measure=True)
 
     def read(self, now: int) -> bool:
         """Fold what the spools hold. True if more is waiting."""
@@ -158,34 +150,23 @@ class ProcessRegistry:
             probe.read(now)
             spans = probe.parser.spans
             if spans.rows:
-                self._engine.add_spans(spans.rows)
+                self._add_spans(spans.rows)
                 spans.rows = []
-        self._take_in_dumps()
+        for event in self._stacks.finished(self.living.values()):
+            self._emit(event)
         return any(probe.behind for probe in self.probes.values())
 
     def publish_open(self) -> None:
-        self._engine.model.set_open(
-            0, [row for probe in self.probes.values() for row in probe.parser.spans.open_rows()]
-        )
+        self._model.set_open(0, [row for probe in self.probes.values() for row in probe.parser.spans.open_rows()])
 
     @property
     def dumping(self) -> bool:
-        return bool(self._dumps)
+        return bool(self._stacks.pending)
 
     def take_stacks(self, native: bool = False) -> None:
-        t, busy = ev.now(), {process for _, process, _, _ in self._dumps}
+        t = ev.now()
         for pid, monitor in self.living.items():
-            if monitor.id not in busy:
-                probe = self.probes.get(pid)
-                inside = None if monitor.vitals.stopped else probe
-                self._dumps.append((t, monitor.id, probe, self._spies.submit(stacks.take, pid, inside, native)))
-
-    def _take_in_dumps(self) -> None:
-        for dump in [dump for dump in self._dumps if dump[3].done()]:
-            self._dumps.remove(dump)
-            t, process, probe, sample = dump
-            if any(monitor.id == process for monitor in self.living.values()) or sample.result().threads:
-                self._emit(sample.result().event(t, process, probe.ids.frame if probe else self._sources.frame))
+            self._stacks.start(t, monitor, self.probes.get(pid), native)
 
     def all_stopped(self) -> bool:
         return all(monitor.vitals.stopped for monitor in self.living.values())

@@ -1,21 +1,21 @@
 """Take a process's stacks with py-spy or, where that is denied, from inside it."""
 
-from __future__ import annotations
-
 import os
 import re
 import shutil
 import subprocess
 import sysconfig
 import time
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Container, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
 from typing import NamedTuple
 
 import msgspec
 
 from tracetui.collector.processes import procfs
+from tracetui.collector.processes.monitor import ProcessMonitor
 from tracetui.collector.processes.probe_connection import ProbeConnection
+from tracetui.errors import log, tolerating
 from tracetui.events import types as ev
 from tracetui_probes.protocol import WANT_STACKS
 
@@ -23,21 +23,22 @@ PATIENCE_S = 2.0
 NATIVE_PATIENCE_S = 4.0
 """Native stacks pause the process. Heartbeats are 5 s apart, and peers give up after 10 s."""
 MOST_FRAMES = 200
-ENABLE_PTRACE = (
+_TO_ALLOW = (
     "To allow it, add the SYS_PTRACE capability (docker run --cap-add SYS_PTRACE), or lower kernel.yama.ptrace_scope."
 )
+_NATIVE = "py-spy --native"
 _ANSWER_S = 0.3
 _THREAD = re.compile(r"^(?:Current t|T)hread 0x([0-9a-f]+).*\n((?:  .*\n)*)", re.M)
 _FRAME = re.compile(r'  File "(.*)", line (\d+) in (.*)')
 
 Place = tuple[str, int, str]
+FrameMaker = Callable[[str, int, str], ev.Frame]
 
 
 class _SpyFrame(msgspec.Struct):
     name: str
     filename: str
     line: int
-    module: str | None = None
 
 
 class _SpyThread(msgspec.Struct):
@@ -47,15 +48,18 @@ class _SpyThread(msgspec.Struct):
     os_thread_id: int | None = None
 
 
-class Sample(NamedTuple):
+class StackDump(NamedTuple):
+    """One process's threads, each with its id, name and frames, or why there are none."""
+
     threads: list[tuple[int, str, list[Place]]]
     method: str
     problem: str = ""
+    denied: bool = False
+    """py-spy had no right to read the process."""
 
-    def event(self, t: int, process: int, frame: Callable[[str, int, str], ev.Frame]) -> ev.Stacks:
+    def event(self, t: int, process: int, frame: FrameMaker) -> ev.Stacks:
         def resolved(path: str, line: int, function: str) -> ev.Frame:
-            native = self.method == "py-spy --native" and not path.endswith((".py", ">"))
-            if native:
+            if self.method == _NATIVE and not path.endswith((".py", ">")):
                 return ev.Frame(path, line, function, user=False)
             return frame(path, line, function.rpartition(".")[2])  # py-spy qualifies names, and probes do not
 
@@ -67,15 +71,12 @@ class Sample(NamedTuple):
         return ev.Stacks(t=t, process=process, threads=threads, method=self.method, problem=self.problem)
 
 
-def py_spy_path() -> str | None:
-    """The PATH's, if the user has one: it may have been given the right to trace."""
-    return shutil.which("py-spy", path=os.pathsep.join([*os.get_exec_path(), sysconfig.get_path("scripts")]))
-
-
-def with_py_spy(pid: int, native: bool = False) -> Sample:
-    program, method = py_spy_path(), "py-spy --native" if native else "py-spy"
+def with_py_spy(pid: int, native: bool = False) -> StackDump:
+    method = _NATIVE if native else "py-spy"
+    # The PATH's comes first: the user may have given it the right to trace.
+    program = shutil.which("py-spy", path=os.pathsep.join([*os.get_exec_path(), sysconfig.get_path("scripts")]))
     if program is None:
-        return Sample([], method, "py-spy is not installed. To get it, reinstall tracetui.")
+        return StackDump([], method, "py-spy is not installed. To get it, reinstall tracetui.")
     command = [program, "dump", "--json", "--pid", str(pid), "--native" if native else "--nonblocking"]
     problem = ""
     for _ in range(1 if native else 3):  # reading a running process can catch it mid-change
@@ -83,17 +84,18 @@ def with_py_spy(pid: int, native: bool = False) -> Sample:
             done = subprocess.run(command, capture_output=True, timeout=NATIVE_PATIENCE_S if native else PATIENCE_S)
             threads = msgspec.json.decode(done.stdout, type=list[_SpyThread])
         except subprocess.TimeoutExpired as error:
-            return Sample([], method, f"py-spy gave no answer in {error.timeout:.0f} s.")
+            return StackDump([], method, f"py-spy gave no answer in {error.timeout:.0f} s.")
         except OSError as error:
-            return Sample([], method, f"py-spy cannot run: {error.strerror}.")
+            return StackDump([], method, f"py-spy cannot run: {error.strerror}.")
         except msgspec.DecodeError:
             text = (done.stderr + done.stdout).decode(errors="replace")
+            log.debug("py-spy failed on pid %d: %s", pid, text)
             if re.search(r"Permission denied|not permitted", text, re.I):
-                return Sample([], method, f"py-spy was denied. {ENABLE_PTRACE}")
+                return StackDump([], method, f"py-spy was denied. {_TO_ALLOW}", denied=True)
             problem = f"py-spy failed: {text.strip().partition(chr(10))[0].removeprefix('Error: ')[:200]}"
         else:
-            return Sample([_spied(thread, pid) for thread in threads], method)
-    return Sample([], method, problem)
+            return StackDump([_spied(thread, pid) for thread in threads], method)
+    return StackDump([], method, problem)
 
 
 def _spied(thread: _SpyThread, pid: int) -> tuple[int, str, list[Place]]:
@@ -131,13 +133,36 @@ def _from_inside(probe: ProbeConnection, dumps: int) -> str:
     return ""
 
 
-def take(pid: int, probe: ProbeConnection | None, native: bool) -> Sample:
-    sample = with_py_spy(pid, native)
-    if native and sample.problem:
-        sample = with_py_spy(pid)._replace(problem=f"No native stacks: {sample.problem}")
-    if sample.threads or probe is None:
-        return sample
-    with suppress(OSError), open(os.dup(probe.stacks), "rb") as dumps:
+def take(pid: int, probe: ProbeConnection | None, native: bool) -> StackDump:
+    dump = with_py_spy(pid, native)
+    if native and dump.problem:
+        dump = with_py_spy(pid)._replace(problem=f"No native stacks: {dump.problem}")
+    if dump.threads or probe is None:
+        return dump
+    with tolerating(OSError), open(os.dup(probe.stacks), "rb") as dumps:
         if threads := parse_dump(_from_inside(probe, dumps.fileno())):
-            return Sample(threads, "in-process", f"These stacks come from inside the process: {sample.problem}")
-    return sample
+            return StackDump(threads, "in-process", f"These stacks come from inside the process: {dump.problem}")
+    return dump
+
+
+class StackTaker:
+    """Takes stacks on other threads, one dump at a time for each process."""
+
+    def __init__(self, frame: FrameMaker) -> None:
+        self._frame = frame
+        self.pending: dict[ProcessMonitor, tuple[int, FrameMaker, Future[StackDump]]] = {}
+        self._pool = ThreadPoolExecutor(4)
+
+    def start(self, t: int, monitor: ProcessMonitor, probe: ProbeConnection | None, native: bool) -> None:
+        if monitor not in self.pending:
+            frame = probe.ids.frame if probe else self._frame
+            answering = None if monitor.vitals.stopped else probe
+            self.pending[monitor] = t, frame, self._pool.submit(take, monitor.pid, answering, native)
+
+    def finished(self, living: Container[ProcessMonitor]) -> Iterator[ev.Stacks]:
+        """Failing to read a process that has ended is no news."""
+        for monitor, (t, frame, future) in list(self.pending.items()):
+            if future.done():
+                del self.pending[monitor]
+                if future.result().threads or monitor in living:
+                    yield future.result().event(t, monitor.id, frame)

@@ -1,7 +1,5 @@
 """Read one process's spool: the probes' lines and TensorFlow's, in the order that they happened."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import msgspec

@@ -1,7 +1,5 @@
 """Turn one process's own site numbers and device names into ids that hold across the job."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from functools import cache
 from typing import Any, NamedTuple

@@ -1,7 +1,5 @@
 """Pair one process's beginnings and endings into spans."""
 
-from __future__ import annotations
-
 from collections import defaultdict
 from typing import NamedTuple
 
