@@ -17,7 +17,7 @@ from tracetui.events import types as ev
 from tracetui.hub import protocol
 from tracetui.job.launch import local_cluster
 from tracetui.recording import blocks
-from tracetui.recording.blocks import Kind
+from tracetui.recording.blocks import BlockKind
 from tracetui.recording.reader import Recording
 
 KEY = "benchmark"
@@ -46,7 +46,7 @@ class Collector:
         self.queued.append((self.number, blocks.pack(kind, self.number, content, items, ev.now(), ev.now())))
 
     def note(self, *events):
-        self._queue(Kind.NOTES, msgspec.msgpack.encode(events), len(events))
+        self._queue(BlockKind.NOTES, msgspec.msgpack.encode(events), len(events))
 
     def train(self, began, steps, waits):
         rows, track = [], self.index + 1
@@ -58,7 +58,7 @@ class Collector:
                 rows.append((track, 2 + n, GROUP, step * COLLECTIVES + n, 0, arrival, arrival, *end))
             rows.append((track, 1, 0, 1, ev.STEP, t, 0, *((t + 170_000, ev.DONE) if step < steps else (0, ev.OPEN))))
         self.steps = steps
-        self._queue(Kind.SPANS, blocks.encode_rows(blocks.to_rows(rows)), len(rows))
+        self._queue(BlockKind.SPANS, blocks.encode_rows(blocks.to_rows(rows)), len(rows))
 
     def exchange(self):
         while received := self.endpoint.receive():

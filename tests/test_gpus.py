@@ -7,7 +7,7 @@ from harness import ROOT
 from simulated import Simulated, blamed
 
 from tracetui.events import types as ev
-from tracetui.recording.blocks import Kind
+from tracetui.recording.blocks import BlockKind
 
 # The job logs the lines with which TensorFlow announces its GPUs.
 JOB = """
@@ -33,7 +33,9 @@ def stand_in(tmp_path):
 
 
 def latest(recording):
-    return {sample.address[5]: sample for sample in reversed(list(recording.events_before(Kind.GPUS, recording.end)))}
+    return {
+        sample.address[5]: sample for sample in reversed(list(recording.events_before(BlockKind.GPUS, recording.end)))
+    }
 
 
 @pytest.mark.tensorflow

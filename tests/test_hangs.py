@@ -10,7 +10,7 @@ import pytest
 from harness import HANG, free_ports, lines_of, tf_config, tracetui, write_script
 
 from tracetui.events import types as ev
-from tracetui.recording.blocks import Kind
+from tracetui.recording.blocks import BlockKind
 
 pytestmark = pytest.mark.tensorflow
 
@@ -37,7 +37,7 @@ def test_kill_after_keeps_the_evidence_alerts_and_leaves_nothing(jobs):
     assert run.stderr.count("STALL: worker:1 has not entered all-reduce") == 1
     assert json.loads((jobs.folder / "alerts").read_text())["culprits"][0]["worker"] == "worker:1"
     recording = run.recording()
-    assert {sample.method for sample in recording.events_before(Kind.STACKS, recording.end)} == {"py-spy"}
+    assert {sample.method for sample in recording.events_before(BlockKind.STACKS, recording.end)} == {"py-spy"}
     assert tracetui("report", run.path).returncode == 1
 
 
@@ -67,7 +67,7 @@ def test_a_stall_that_ends_clears_itself_and_native_stacks_do_no_harm(jobs):
 
     def native_samples(recording):
         control.take_stacks(native=True)
-        return [s for s in recording.events_before(Kind.STACKS, recording.end) if "native" in s.method + s.problem]
+        return [s for s in recording.events_before(BlockKind.STACKS, recording.end) if "native" in s.method + s.problem]
 
     assert all(sample.threads for sample in run.wait_on(native_samples))
     run.tell("resume")

@@ -9,7 +9,7 @@ from contextlib import suppress
 import pytest
 from harness import HANG, TRACETUI, counts, lines_of, report, tf_config, write_script
 
-from tracetui.recording.blocks import Kind
+from tracetui.recording.blocks import BlockKind
 
 pytestmark = pytest.mark.tensorflow
 KEY = {"TRACETUI_KEY": "a secret"}
@@ -112,7 +112,7 @@ def test_without_a_key_nothing_listens_and_the_recordings_merge_to_the_verdict(j
     alone = runs[0].verdict()
     assert (alone.kind, alone.culprits, lines_of(alone.waiting)) == ("unobserved-member", [], {jobs.line("waits")})
     assert [run.collector().net_connections("inet") for run in runs] == [[], []]
-    runs[1].wait_on(lambda recording: len(recording.index[Kind.STACKS]) > 1)
+    runs[1].wait_on(lambda recording: len(recording.index[BlockKind.STACKS]) > 1)
     assert_worker_1_is_stuck(report(runs[0].path, runs[1].path), jobs)
 
 

@@ -9,7 +9,7 @@ from rich.console import Console
 
 from benchmarks.synthetic import SyntheticJob, frame
 from tracetui.events import types as ev
-from tracetui.recording.blocks import HEADER_SIZE, Kind
+from tracetui.recording.blocks import HEADER_SIZE, BlockKind
 from tracetui.recording.reader import Recording
 from tracetui.views.text_report import MOST_ROWS, page
 
@@ -82,7 +82,7 @@ def test_damage_and_lost_events_are_told(job):
     job.engine.add(ev.Gap(t=job.now, process=job.process(0), lost=1234))
     job.finish()
     with job.path.open("r+b") as file:
-        file.seek(Recording(job.path).index[Kind.SPANS][5].offset + HEADER_SIZE + 12)
+        file.seek(Recording(job.path).index[BlockKind.SPANS][5].offset + HEADER_SIZE + 12)
         file.write(b"oops")
     text = printed(job.path)
     assert "damaged in 1 place" in text and "1,234 events lost" in text

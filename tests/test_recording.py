@@ -20,7 +20,7 @@ from tracetui.analysis.opening import open_recordings
 from tracetui.errors import UserError
 from tracetui.events import types as ev
 from tracetui.recording import blocks
-from tracetui.recording.blocks import Kind
+from tracetui.recording.blocks import BlockKind
 from tracetui.recording.reader import Recording
 from tracetui.views.json_report import report_facts
 
@@ -67,7 +67,7 @@ def test_a_file_cut_anywhere_gives_its_whole_blocks(hang, data):
     whole = hang.read_bytes()
     length = data.draw(st.integers(len(whole) // 3, len(whole) - 1))
     (cut := hang.with_name("cut.ttrace")).write_bytes(whole[:length])
-    written = [block for block in Recording(hang).index[Kind.SPANS] if block.offset + block.stored_size <= length]
+    written = [block for block in Recording(hang).index[BlockKind.SPANS] if block.offset + block.stored_size <= length]
     facts = facts_of(cut)
     assert counts(facts) == [(10 * min(len(written), 8),) * 2] * 2
     assert facts["damage"] == []
@@ -75,7 +75,7 @@ def test_a_file_cut_anywhere_gives_its_whole_blocks(hang, data):
 
 @given(st.data())
 def test_damage_is_reported_and_the_rest_is_read(hang, data):
-    damaged, spans = bytearray(hang.read_bytes()), Recording(hang).index[Kind.SPANS]
+    damaged, spans = bytearray(hang.read_bytes()), Recording(hang).index[BlockKind.SPANS]
     damaged[data.draw(st.integers(spans[0].offset, spans[7].offset))] ^= 0xFF
     (path := hang.with_name("damaged.ttrace")).write_bytes(damaged)
     facts = facts_of(path)
@@ -134,7 +134,7 @@ def test_bombs_are_refused_within_a_cap_on_memory(hang, tmp_path):
         resource.setrlimit(resource.RLIMIT_AS, (2 << 30,) * 2)
 
     for contents, code, says in (([nested, huge], 1, "32 MiB"), ([many] * 50, 2, "the limit")):
-        stored = [blocks.pack(Kind.NOTES, 999, content, 1, end, end) for content in set(contents)]
+        stored = [blocks.pack(BlockKind.NOTES, 999, content, 1, end, end) for content in set(contents)]
         (tmp_path / "bomb").write_bytes(hang.read_bytes() + b"".join(stored * (len(contents) // len(stored))))
         done = tracetui("report", "--json", tmp_path / "bomb", preexec_fn=cap, env={"OPENBLAS_NUM_THREADS": 1})
         assert (done.returncode, says in done.stdout + done.stderr) == (code, True)
@@ -146,7 +146,7 @@ def test_opening_changes_nothing_and_the_report_and_a_shared_copy_hold_no_output
     assert tracetui("share", hang, "-o", tmp_path / "shared").returncode == 0
     assert tracetui("share", hang, "-o", hang).returncode == 2
     assert (hang.read_bytes(), hang.stat().st_mtime_ns) == before
-    assert Recording(hang).index[Kind.OUTPUT] and not Recording(tmp_path / "shared").index[Kind.OUTPUT]
+    assert Recording(hang).index[BlockKind.OUTPUT] and not Recording(tmp_path / "shared").index[BlockKind.OUTPUT]
     assert report(tmp_path / "shared") == report(hang)
 
 

@@ -12,7 +12,7 @@ from tracetui.events import types as ev
 from tracetui.model import timeline
 from tracetui.model.timeline import State
 from tracetui.recording import blocks, writer
-from tracetui.recording.blocks import Kind
+from tracetui.recording.blocks import BlockKind
 from tracetui.recording.reader import Recording
 
 LENGTH = 60
@@ -134,7 +134,7 @@ def long(tmp_path_factory):
 
 def test_summaries_keep_the_mix_of_the_detail(long):
     edges = timeline.cell_edges(long.begin, long.end, 12)
-    assert long.is_exact(long.begin, long.end) and len(long.index[Kind.SUMMARY]) > 5
+    assert long.is_exact(long.begin, long.end) and len(long.index[BlockKind.SUMMARY]) > 5
     exact, summed = long.mix(edges), np.diff(long.spent(edges), axis=1)
     assert np.abs(exact - summed).max() < 0.02 * (edges[1] - edges[0])
     assert np.allclose(exact.sum(axis=1), summed.sum(axis=1), rtol=0.002)
@@ -142,7 +142,7 @@ def test_summaries_keep_the_mix_of_the_detail(long):
 
 def test_totals_count_each_collective_once_across_chapters(long):
     totals = long.totals(long.end)
-    assert [(site.meetings, site.count) for site in totals.sites.values()] == [(400, 1200)] * 2
+    assert [(site.collectives, site.count) for site in totals.sites.values()] == [(400, 1200)] * 2
     assert [(track.steps, track.collectives) for track in totals.tracks.values()] == [(400, 800)] * 3
     assert list(totals.calls[CALL].tracks.values()) == [400] * 3
 

@@ -19,7 +19,7 @@ def collectives(recording):
     """How many each replica completed, by site."""
     totals, replicas = recording.totals(recording.end), len(recording.roster.layout.replicas)
     sites = [(recording.roster.sites[site], total) for site, total in totals.sites.items()]
-    return [(site, total.meetings if site.copy else total.count / replicas) for site, total in sites]
+    return [(site, total.collectives if site.copy else total.count / replicas) for site, total in sites]
 
 
 def script_lines(site):

@@ -11,7 +11,7 @@ from tracetui.diagnosis.tracker import FindingTracker
 from tracetui.events import types as ev
 from tracetui.model.live import Model
 from tracetui.recording import blocks
-from tracetui.recording.blocks import Block, Kind
+from tracetui.recording.blocks import Block, BlockKind
 from tracetui.recording.writer import Writer
 
 _DERIVED = (ev.Finding, ev.Trimmed, ev.Clock, ev.Contact, ev.Ending, ev.Finished)
@@ -39,7 +39,7 @@ class Engine:
 
     def add_block(self, source: int, block: Block, stored: bytes, offset: int) -> list[ev.Event]:
         """Take a block of another host's recording, moved onto our clock. Returns its events."""
-        if block.kind == Kind.SPANS:
+        if block.kind == BlockKind.SPANS:
             rows = blocks.decode_rows(blocks.unpack(stored))
             if offset:
                 times = rows[:, ev.BEGIN : ev.END + 1]

@@ -12,7 +12,7 @@ from tracetui.analysis.engine import Engine
 from tracetui.analysis.multi_host import MultiHost
 from tracetui.errors import UserError
 from tracetui.events import types as ev
-from tracetui.recording.blocks import EVENT_KINDS, Kind
+from tracetui.recording.blocks import EVENT_KINDS, BlockKind
 from tracetui.recording.reader import Recording
 
 _STEP = ev.SECOND // 2
@@ -48,7 +48,7 @@ def _check_one_job(recordings: Sequence[Recording]) -> None:
 
 def _ends(recording: Recording) -> dict[tuple[int, ...], int]:
     ends: dict[tuple[int, ...], int] = {}
-    for block in recording.index[Kind.SPANS]:
+    for block in recording.index[BlockKind.SPANS]:
         rows = recording.rows(block)
         done = rows[(rows[:, ev.GROUP] != 0) & (rows[:, ev.STATUS] == ev.DONE)].tolist()
         ends |= {tuple(row[ev.GROUP : ev.REPEAT + 1]): row[ev.END] for row in done}
@@ -92,7 +92,7 @@ def merge(recordings: Sequence[Recording], target: Path, progress: Callable[[flo
     queue = sorted(
         (block.last + offsets[source].offset, block.number, source, block)
         for source, recording in enumerate(recordings)
-        for kind in (Kind.SPANS, *EVENT_KINDS)
+        for kind in (BlockKind.SPANS, *EVENT_KINDS)
         for block in recording.index[kind]
     )
     now = reviewed = max(queue[0][0], 0) if queue else 0

@@ -38,7 +38,7 @@ class Damaged(Exception):
     """A block that cannot be trusted."""
 
 
-class Kind(IntEnum):
+class BlockKind(IntEnum):
     NOTES = 1
     SPANS = 2
     STACKS = 3
@@ -48,12 +48,12 @@ class Kind(IntEnum):
     TOTALS = 7
 
 
-EVENT_KINDS = (Kind.NOTES, Kind.STACKS, Kind.OUTPUT, Kind.GPUS)
-_BULK: dict[type, Kind] = {ev.Stacks: Kind.STACKS, ev.Output: Kind.OUTPUT, ev.GpuSample: Kind.GPUS}
+EVENT_KINDS = (BlockKind.NOTES, BlockKind.STACKS, BlockKind.OUTPUT, BlockKind.GPUS)
+_BULK: dict[type, BlockKind] = {ev.Stacks: BlockKind.STACKS, ev.Output: BlockKind.OUTPUT, ev.GpuSample: BlockKind.GPUS}
 
 
-def kind_of(event: ev.Event) -> Kind:
-    return _BULK.get(type(event), Kind.NOTES)
+def kind_of(event: ev.Event) -> BlockKind:
+    return _BULK.get(type(event), BlockKind.NOTES)
 
 
 class Block(NamedTuple):
@@ -73,7 +73,7 @@ class Block(NamedTuple):
         return HEADER_SIZE + self.length
 
 
-def pack(kind: Kind, number: int, content: bytes, items: int, first: int, last: int, value: int = 0) -> bytes:
+def pack(kind: BlockKind, number: int, content: bytes, items: int, first: int, last: int, value: int = 0) -> bytes:
     payload = _compressor.compress(content)
     header = _HEADER.pack(_MAGIC, kind, number, len(payload), items, first, last, value)
     return header + zlib.crc32(header).to_bytes(4, "little") + payload

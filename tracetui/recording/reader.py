@@ -21,7 +21,7 @@ from tracetui.model import timeline
 from tracetui.model.roster import Roster
 from tracetui.model.timeline import Ints, Mix, State
 from tracetui.recording import blocks
-from tracetui.recording.blocks import NO_ROWS, Block, Damaged, Kind, Rows
+from tracetui.recording.blocks import NO_ROWS, Block, BlockKind, Damaged, Rows
 from tracetui.recording.totals import (
     BINS,
     Summary,
@@ -114,19 +114,19 @@ class Recording:
             self.changed = self.changed if self._is_routine(block) else block.last
             self.index[block.kind].append(block)
             self.begin, self.end = self.begin or block.first, block.last
-            if block.kind == Kind.NOTES:
+            if block.kind == BlockKind.NOTES:
                 for event in self._load(block, self._decode_notes, []):
                     self.roster.apply(event)
-            elif block.kind == Kind.SPANS:
+            elif block.kind == BlockKind.SPANS:
                 self._row_counts.append(self._row_counts[-1] + block.items)
         if self._offset != before and len(self.roster.layout.lanes) > MOST_LANES:
             raise UserError(f"{self.path} has more than {MOST_LANES:,} replicas, which is the limit")
         return self._offset != before
 
     def _is_routine(self, block: Block) -> bool:
-        if block.kind != Kind.SPANS:
-            return block.kind in (Kind.GPUS, Kind.SUMMARY, Kind.TOTALS)
-        earlier = self.index[Kind.SPANS]
+        if block.kind != BlockKind.SPANS:
+            return block.kind in (BlockKind.GPUS, BlockKind.SUMMARY, BlockKind.TOTALS)
+        earlier = self.index[BlockKind.SPANS]
         return block.first == block.last and bool(earlier) and earlier[-1].items == block.items
 
     def _was_replaced(self) -> bool:
@@ -166,7 +166,7 @@ class Recording:
         if number in cache:
             cache.move_to_end(number)
             return cache[number]
-        rows = self.rows(self.index[Kind.SPANS][number])
+        rows = self.rows(self.index[BlockKind.SPANS][number])
         ended = rows[:, ev.STATUS] < ev.OPEN
         while cache and self._cached_rows > _CACHED_ROWS:
             self._cached_rows -= sum(map(len, cache.popitem(last=False)[1])) + _ROWS_PER_ENTRY
@@ -177,7 +177,7 @@ class Recording:
     def dumps(self) -> list[list[Block]]:
         """The blocks of each dump of stacks, oldest first."""
         dumps: list[list[Block]] = []
-        for block in sorted(self.index[Kind.STACKS], key=attrgetter("first")):
+        for block in sorted(self.index[BlockKind.STACKS], key=attrgetter("first")):
             if not dumps or block.first - dumps[-1][0].first > _ONE_DUMP:
                 dumps.append([])
             dumps[-1].append(block)
@@ -187,7 +187,7 @@ class Recording:
         found = (event for block in dump for event in self.events(block) if isinstance(event, ev.Stacks))
         return list({event.process: event for event in found}.values())
 
-    def events_before(self, kind: Kind, t: int) -> Iterator[Any]:
+    def events_before(self, kind: BlockKind, t: int) -> Iterator[Any]:
         """Stacks, output or GPU samples, newest first."""
         stored = self.index[kind]
         for number in reversed(range(min(bisect_left(stored, t, key=_written) + 2, len(stored)))):
@@ -195,7 +195,7 @@ class Recording:
             yield from (event for event in reversed(events) if event.t <= t and blocks.kind_of(event) == kind)
 
     def _covering(self, t0: int, t1: int) -> range:
-        stored = self.index[Kind.SPANS]
+        stored = self.index[BlockKind.SPANS]
         first, stop = bisect_left(stored, t0, key=_written), bisect_left(stored, t1, key=_written) + 1
         # Other hosts' spans reach a hub late, and one flush may fill several blocks.
         ahead = range(stop, min(stop + 8, len(stored)))
@@ -213,7 +213,7 @@ class Recording:
 
     def spans_before(self, t: int, wanted: int) -> Rows:
         """About this many of the latest spans as they stood at `t`, however long ago they ended."""
-        stored, parts = self.index[Kind.SPANS], [self.spans(t, t)]
+        stored, parts = self.index[BlockKind.SPANS], [self.spans(t, t)]
         found = int(np.count_nonzero((parts[0][:, ev.STATUS] < ev.OPEN) & (parts[0][:, ev.END] <= t)))
         for number in reversed(range(self._covering(t, t).start)):
             if found >= wanted:
@@ -225,7 +225,7 @@ class Recording:
 
     def spans_after(self, t: int) -> Iterator[Rows]:
         """The spans from that time on, a block or so at a time."""
-        stored = self.index[Kind.SPANS]
+        stored = self.index[BlockKind.SPANS]
         for number in range(self._covering(t, t).start, len(stored)):
             if stored[number].first < stored[number].last or number == len(stored) - 1:
                 yield _joined(list(self._span_block(number)[:2]))
@@ -250,7 +250,7 @@ class Recording:
 
     def spent(self, times: Ints) -> Mix:
         """Time by lane, point and state, from the start of the run to each of these ascending times."""
-        summaries = self.index[Kind.SUMMARY]
+        summaries = self.index[BlockKind.SUMMARY]
         spent = np.zeros((len(times), len(self.roster.layout.lanes), len(State))).transpose(1, 0, 2)
         chapters = [bisect_left(summaries, t, key=_written) for t in times.tolist()]
         for number in dict.fromkeys(chapters):
@@ -264,7 +264,7 @@ class Recording:
         return spent
 
     def _spent_in(self, number: int, times: Ints) -> Mix:
-        summaries = self.index[Kind.SUMMARY]
+        summaries = self.index[BlockKind.SUMMARY]
         summary: Summary | None = None
         while number >= 0 and not (summary := self._summary(summaries[number])):
             number -= 1
@@ -281,7 +281,7 @@ class Recording:
 
     def _stored_totals(self, t: int) -> tuple[Totals, int]:
         """The latest totals from before `t`, and when they were written."""
-        stored = self.index[Kind.TOTALS]
+        stored = self.index[BlockKind.TOTALS]
         for number in reversed(range(bisect_right(stored, t, key=_written))):
             if found := self._load(stored[number], lambda content: blocks.decode(totals_decoder, content), None):
                 return found, stored[number].last
@@ -289,7 +289,7 @@ class Recording:
 
     def _blocks_since(self, since: int, t: int) -> range:
         """Those that were written after `since`, up to those that cover `t`."""
-        stored = self.index[Kind.SPANS]
+        stored = self.index[BlockKind.SPANS]
         return self._covering(since + 1, max(t, since + 1)) if stored and stored[-1].last > since else range(0)
 
     def _steps_since(self, since: int, t: int) -> Rows:
@@ -298,7 +298,7 @@ class Recording:
     def totals(self, t: int) -> Totals:
         totals, since = self._stored_totals(t)
         rows = timeline.as_of(self._spans_in(self._blocks_since(since, t)), t)
-        number = bisect_right(self.index[Kind.SPANS], since, key=_written) - 1
+        number = bisect_right(self.index[BlockKind.SPANS], since, key=_written) - 1
         earlier = self._span_block(number).ended if number >= 0 and len(rows) else NO_ROWS
         totals.add(rows, _joined([timeline.pick(rows, rows[:, ev.STATUS] >= ev.OPEN), earlier]), self.roster, t)
         return totals
@@ -316,7 +316,7 @@ class Recording:
     def step_ends(self, t0: int, t1: int) -> list[tuple[int, int]]:
         """Times and numbers of the leading replica's steps: all in this window, or a few if it is large."""
         if not self.is_exact(t0, t1):
-            return [(b.last, b.value) for b in self.index[Kind.TOTALS] if t0 <= b.last <= t1 and b.value]
+            return [(b.last, b.value) for b in self.index[BlockKind.TOTALS] if t0 <= b.last <= t1 and b.value]
         tracks = self.track_totals(t1)
         leader = max(tracks, key=lambda track: tracks[track].steps, default=0)
         ended = _step_ends(self._steps_since(t0 - 1, t1), leader)
@@ -327,7 +327,7 @@ class Recording:
         """The longest time from step to step that ended in each cell, for edges that span the run."""
         if self.is_exact(self.begin, self.end):
             return peaks(*step_times(self._steps_since(0, self.end), Totals()), edges)
-        summaries = self.index[Kind.SUMMARY]
+        summaries = self.index[BlockKind.SUMMARY]
         totals, since = self._stored_totals(self.end)
         times, values = ([part] for part in step_times(self._steps_since(since, self.end), totals))
         if len(summaries) > len(edges):
@@ -344,7 +344,7 @@ class Recording:
 
     def time_of_step(self, step: int) -> int | None:
         """When the first replica finished this step, counting from 1. Where detail is gone, a time soon after."""
-        stored = self.index[Kind.TOTALS]
+        stored = self.index[BlockKind.TOTALS]
         number = bisect_left(stored, step, key=attrgetter("value"))
         until = stored[number].last if number < len(stored) else self.end
         totals, since = self._stored_totals(stored[number - 1].last if number else 0)

@@ -41,7 +41,7 @@ class CallTotals(Struct, array_like=True):
 class SiteTotals(Struct, array_like=True):
     count: ev.Count = 0
     """Each replica's part counts as one."""
-    meetings: ev.Count = 0
+    collectives: ev.Count = 0
     wait: ev.Count = 0
     transfer: ev.Count = 0
     durations: dict[Bucket, ev.Count] = {}
@@ -105,7 +105,7 @@ class Totals(Struct):
             unfinished = ops.meeting[others[ops.rows[others, ev.STATUS] >= ev.OPEN]]
             ending = np.bincount(ops.meeting[mine], minlength=len(ops.meeting))
             ending[unfinished] = 0
-            totals.meetings += int(np.count_nonzero(ending))
+            totals.collectives += int(np.count_nonzero(ending))
             _tally(totals.last, own[mine, ev.TRACK][ops.last[mine]])
 
     def _add_calls(self, work: Rows, roster: Roster) -> None:
@@ -120,10 +120,10 @@ class Totals(Struct):
         for site_id, mine in _groups(work[:, ev.SITE]):
             site = roster.site(site_id)
             if site.copy:
-                self._count(site_id, work[mine, ev.END] - work[mine, ev.BEGIN], 0).meetings += len(mine)
+                self._count(site_id, work[mine, ev.END] - work[mine, ev.BEGIN], 0).collectives += len(mine)
             for copy in site.copies:  # inside a function, so they have no times of their own
                 totals = self.sites.setdefault(copy, SiteTotals())
-                totals.meetings += round(len(mine) / max(len(site.devices), 1))
+                totals.collectives += round(len(mine) / max(len(site.devices), 1))
 
     def _count(self, site: int, durations: Ints, wait: int) -> SiteTotals:
         totals = self.sites.setdefault(site, SiteTotals())

@@ -17,14 +17,14 @@ from tracetui.events.kinds import Severity
 from tracetui.model import timeline
 from tracetui.model.roster import Roster
 from tracetui.recording import blocks
-from tracetui.recording.blocks import NO_ROWS, Block, Kind, Rows
+from tracetui.recording.blocks import NO_ROWS, Block, BlockKind, Rows
 from tracetui.recording.totals import BINS, Summary, Totals, peaks, step_times
 
 CHAPTER_ROWS = 30_000
 CHAPTER_TIME = 120 * ev.SECOND
 AROUND_FINDINGS = 10 * ev.SECOND
 _EVENTS_PER_BLOCK = 256
-_FINE = (Kind.SPANS, Kind.OUTPUT, Kind.GPUS)
+_FINE = (BlockKind.SPANS, BlockKind.OUTPUT, BlockKind.GPUS)
 
 
 class Writer:
@@ -39,7 +39,7 @@ class Writer:
         self._number = 0
         self._trim_at = size_limit
         self._unwritten = [blocks.FILE_HEADER]
-        self._events: dict[Kind, list[ev.Event]] = defaultdict(list)
+        self._events: dict[BlockKind, list[ev.Event]] = defaultdict(list)
         self._spans: list[ev.Row] = []
         self._written_open: Sequence[ev.Row] = []
         self._last = 0
@@ -80,7 +80,7 @@ class Writer:
         parts[-1] = np.concatenate([parts[-1], still_open])
         for part in parts:
             first = int(timeline.ends(part, now).min(initial=now))
-            self._append(Kind.SPANS, blocks.encode_rows(part), len(part), first, now)
+            self._append(BlockKind.SPANS, blocks.encode_rows(part), len(part), first, now)
         self._chapter.append(done)
         if last or sum(map(len, self._chapter)) >= CHAPTER_ROWS or now - self._chapter_began >= CHAPTER_TIME:
             self._close_chapter(now, still_open)
@@ -91,7 +91,7 @@ class Writer:
     def close(self) -> None:
         self._file.close()
 
-    def _append(self, kind: Kind, content: bytes, items: int, first: int, last: int, value: int = 0) -> None:
+    def _append(self, kind: BlockKind, content: bytes, items: int, first: int, last: int, value: int = 0) -> None:
         self._number += 1
         stored = blocks.pack(kind, self._number, content, items, min(first, last), last, value)
         if kind in _FINE and sum(map(len, self._unwritten)) > blocks.MOST_BLOCK_BYTES:
@@ -121,9 +121,11 @@ class Writer:
         slowest = peaks(*step_times(rows, self._totals), edges)
         self._summary = Summary.of(self.roster, before, mix, edges, slowest)
         self._totals.add(rows, context, self.roster, now)
-        self._append(Kind.SUMMARY, msgspec.msgpack.encode(self._summary), len(rows), began, now, int(slowest.max()))
+        self._append(
+            BlockKind.SUMMARY, msgspec.msgpack.encode(self._summary), len(rows), began, now, int(slowest.max())
+        )
         most_steps = max((track.steps for track in self._totals.tracks.values()), default=0)
-        self._append(Kind.TOTALS, msgspec.msgpack.encode(self._totals), len(rows), began, now, most_steps)
+        self._append(BlockKind.TOTALS, msgspec.msgpack.encode(self._totals), len(rows), began, now, most_steps)
         self._context, self._chapter, self._chapter_began = self._chapter[-1], [], now
 
     def _trim(self, now: int) -> None:
@@ -153,7 +155,7 @@ class Writer:
         self._size = self._file.seek(0, os.SEEK_END)
         self._trim_at = max(self.size_limit, self._size * 5 // 4)
         trimmed = ev.Trimmed(t=cutoff, kept=ranges)
-        self._append(Kind.NOTES, msgspec.msgpack.encode([trimmed]), 1, now, now)
+        self._append(BlockKind.NOTES, msgspec.msgpack.encode([trimmed]), 1, now, now)
         self._write_out()
 
     def _worth_keeping(self, stored: list[Block], ranges: list[tuple[int, int]]) -> tuple[list[Block], int]:
@@ -163,14 +165,16 @@ class Writer:
             if budget < 0:
                 cutoff = min(block.last, self._chapter_began)
                 break
-        old = [block for block in stored if block.kind == Kind.SUMMARY and block.last < cutoff]
-        coarse = sum(b.stored_size for b in stored if b.kind in (Kind.SUMMARY, Kind.TOTALS) and b.last < cutoff)
+        old = [block for block in stored if block.kind == BlockKind.SUMMARY and block.last < cutoff]
+        coarse = sum(
+            b.stored_size for b in stored if b.kind in (BlockKind.SUMMARY, BlockKind.TOTALS) and b.last < cutoff
+        )
         # Summaries and totals are cumulative, so leaving out every other one only blurs the picture.
         thinned = {block.last for block in old[1::2]} if coarse > self.size_limit // 4 else set()
 
         def wanted(block: Block) -> bool:
             if block.kind in _FINE:
                 return block.last > cutoff or any(a <= block.last and block.first <= b for a, b in ranges)
-            return block.kind in (Kind.NOTES, Kind.STACKS) or block.last not in thinned
+            return block.kind in (BlockKind.NOTES, BlockKind.STACKS) or block.last not in thinned
 
         return list(filter(wanted, stored)), cutoff

@@ -15,7 +15,7 @@ from textual.screen import Screen
 
 from tracetui.diagnosis import wording
 from tracetui.errors import UserError
-from tracetui.recording.blocks import Kind
+from tracetui.recording.blocks import BlockKind
 from tracetui.ui import bars, keys, theme
 from tracetui.ui.canvas import Canvas
 from tracetui.ui.dialogs import Choice, Help, Question
@@ -193,7 +193,7 @@ class Viewer(App[None]):
     @property
     def panes(self) -> list[Pane]:
         recording = self.session.recording
-        gpus = bool(recording.index[Kind.GPUS]) or any(map(on_gpu, recording.roster.layout.lanes))
+        gpus = bool(recording.index[BlockKind.GPUS]) or any(map(on_gpu, recording.roster.layout.lanes))
         return [*self._panes, *[self._gpus] * gpus, *[self._selected] * bool(self.session.selection)]
 
     def show(self, pane: AnyPane) -> AnyPane:

@@ -13,7 +13,7 @@ from tracetui.events import types as ev
 from tracetui.model import timeline
 from tracetui.model.roster import Lane, Member
 from tracetui.model.timeline import State
-from tracetui.recording.blocks import Kind
+from tracetui.recording.blocks import BlockKind
 from tracetui.recording.reader import Recording
 from tracetui.recording.totals import Totals, TrackTotals
 
@@ -164,7 +164,7 @@ class Moment:
         """The latest samples, by host and address."""
         samples: dict[tuple[str, str], ev.GpuSample] = {}
         newest = 0
-        for sample in self.recording.events_before(Kind.GPUS, self.t):
+        for sample in self.recording.events_before(BlockKind.GPUS, self.t):
             newest = max(newest, sample.t)
             if sample.t < newest - _GPU_ROUND:
                 break

@@ -17,7 +17,7 @@ from tracetui.events.kinds import SiteKind
 from tracetui.events.types import CollectiveKey
 from tracetui.model import timeline
 from tracetui.model.roster import Lane
-from tracetui.recording.blocks import NO_ROWS, Kind, Rows
+from tracetui.recording.blocks import NO_ROWS, BlockKind, Rows
 from tracetui.recording.reader import Recording
 from tracetui.views import health
 from tracetui.views.moment import Moment, site_place
@@ -162,7 +162,7 @@ def _event(**fields: object) -> str:
 
 def _batches(recording: Recording, progress: Callable[[float], None]) -> Iterator[tuple[Rows, Rows]]:
     """Ended spans, and those in flight after them. What never ended is in the last batch."""
-    stored, parts, held = recording.index[Kind.SPANS], [], 0
+    stored, parts, held = recording.index[BlockKind.SPANS], [], 0
     for done, block in enumerate(stored, 1):
         rows = recording.rows(block)
         ended = (rows[:, ev.STATUS] < ev.OPEN) | (done == len(stored))

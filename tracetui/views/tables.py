@@ -50,7 +50,7 @@ def _thousandths(number: int, style: str) -> Cell:
 
 
 def _merged(parts: list[SiteTotals]) -> SiteTotals:
-    merged = SiteTotals(meetings=max(part.meetings for part in parts), durations=Counter(), last=Counter())
+    merged = SiteTotals(collectives=max(part.collectives for part in parts), durations=Counter(), last=Counter())
     for part in parts:
         merged.count += part.count
         merged.wait += part.wait
@@ -73,7 +73,7 @@ def collectives(moment: Moment) -> tuple[Table, list[ev.Site]]:
         payload, took = wording.payload(site), totals.wait + totals.transfer
         rate = payload * totals.count * ev.SECOND / totals.transfer if payload and totals.transfer else None
         rows.append([
-            Cell(site_place(site) or "–", style=PLACE), Cell(described(site)), count(totals.meetings),
+            Cell(site_place(site) or "–", style=PLACE), Cell(described(site)), count(totals.collectives),
             sized(payload or None), lasting(totals.percentile(0.5)), lasting(totals.percentile(0.99)),
             _share(totals.wait, took, "yellow"), _share(totals.transfer, took, "magenta"), sized(rate, "/s"),
             Cell("plain copies", style=MUTED) if site.copy else _usually_last(moment, totals),

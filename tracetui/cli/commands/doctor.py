@@ -17,7 +17,7 @@ from tracetui.diagnosis import wording
 from tracetui.errors import UserError
 from tracetui.events.kinds import MilestoneKind
 from tracetui.job import hub_address
-from tracetui.recording.blocks import Kind
+from tracetui.recording.blocks import BlockKind
 from tracetui.recording.reader import Recording
 
 _TRIAL_S = 180
@@ -77,7 +77,7 @@ def _trial_run(python: list[str]) -> Iterator[Check]:
         yield Outcome.OK, "Collectives", "a trial all-reduce was seen on both replicas"
     else:
         yield Outcome.PROBLEM, "Collectives", f"a trial all-reduce was not seen; use TensorFlow 2.14 or later. {last}"
-    sample = next(recording.events_before(Kind.STACKS, recording.end), None)
+    sample = next(recording.events_before(BlockKind.STACKS, recording.end), None)
     if sample and sample.threads and not sample.problem:
         yield Outcome.OK, "Stacks", "py-spy may read the job (ptrace)"
     else:

@@ -12,7 +12,7 @@ from rich.cells import chop_cells
 from rich.text import Text
 
 from tracetui.diagnosis import wording
-from tracetui.recording.blocks import Kind
+from tracetui.recording.blocks import BlockKind
 from tracetui.ui.panes.pane import Pane, Sheet
 from tracetui.ui.session import Session
 from tracetui.views.moment import Moment
@@ -53,7 +53,7 @@ def latest_lines(moment: Moment, wanted: int, worker: str = "", containing: str 
     """Oldest first. Of a progress bar that is printed line after line, only the last state is kept."""
     found: list[OutputLine] = []
     bars: dict[str, str] = {}
-    events = moment.recording.events_before(Kind.OUTPUT, moment.t)
+    events = moment.recording.events_before(BlockKind.OUTPUT, moment.t)
     lines = (OutputLine(event.worker, text) for event in events for text in reversed(event.lines))
     containing = containing.casefold()
     for line in islice(lines, _MOST_SCANNED):
@@ -131,7 +131,7 @@ class OutputPane(Pane):
         if self._back + 2 * height > self._wanted:
             self._wanted = min(4 * max(self._wanted, self._back), _MOST_SCANNED)
         recording = self.session.recording
-        until = len(recording.index[Kind.OUTPUT]) if self._held.is_latest and not self._back else self._held.t
+        until = len(recording.index[BlockKind.OUTPUT]) if self._held.is_latest and not self._back else self._held.t
         key = until, self._wanted, self.worker, self.filter
         if key != self._lines_for:
             self._lines, self._lines_for = latest_lines(self._held, self._wanted, self.worker, self.filter), key
