@@ -228,3 +228,18 @@ def test_secrets_in_source_lines_are_masked(line):
     assert "S3" not in mask_source(line)
     assert mask_source('token = reduce(os.environ["HF_TOKEN"])') == 'token = reduce(os.environ["HF_TOKEN"])'
     assert mask_values("Label values: 7770 7771 7772") == "Label values: …"
+
+
+@pytest.mark.parametrize(
+    "texts, severity, expected",
+    [
+        ([CREATED, *RUN, *["done Nccl kernel"] * 2] * 2, "I", "nccl-init nccl-ready nccl-done nccl-init nccl-ready"),
+        (["BaseCollectiveExecutor::StartAbort UNAVAILABLE: heartbeat timeout"], "E", "aborted"),
+        (["Terminating process because the coordinator detected missing heartbeats"], "F", "lost-peer fatal"),
+        (["This thread is unstuck"], "E", "xla-unstuck"),
+    ],
+)
+def test_messages_become_milestones(texts, severity, expected):
+    events = []
+    parser_for(events.append).feed(b"".join(absl(T0, text, "other", severity) for text in texts), T0)
+    assert [event.name for event in events] == expected.split()

@@ -81,6 +81,7 @@ class ThreadState(threading.local):
 
 
 state = ThreadState()
+_purposes: dict[str, dict[str | None, Purpose] | None] = {}  # a cached call for each frame is a tenth slower
 _ABOUT_A_VARIABLE = (Purpose.READING_VARIABLE, Purpose.CREATING_VARIABLE)
 
 
@@ -104,7 +105,10 @@ def origin(replica: int = 0) -> Origin:
     frame: FrameType | None = sys._getframe(1)
     while frame is not None:
         code = frame.f_code
-        known = purposes_in(code.co_filename)
+        try:
+            known = _purposes[code.co_filename]
+        except KeyError:
+            known = _purposes[code.co_filename] = purposes_in(code.co_filename)
         if known is None:
             found = user_frame(code.co_filename, frame.f_lineno, code.co_name)
             if found and (not frames or found[:2] != frames[-1][:2]):
