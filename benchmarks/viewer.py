@@ -39,6 +39,8 @@ LEFT, RIGHT, DOWN = "\x1b[D", "\x1b[C", "\x1b[B"
 
 
 class Screen:
+    """The UI's process, seen through its pseudo-terminal."""
+
     def __init__(self, master: int, process: subprocess.Popen[bytes]) -> None:
         self._master = master
         self.process = psutil.Process(process.pid)
@@ -119,6 +121,7 @@ def replay(path: Path) -> None:
             screen.press(f"{places.uniform(0, 100):.2f}%")
             return screen.press("\r")
 
+        tell("  CPU time until then", f"{screen.cpu_seconds():.2f} s", "")
         seeks, zooms, keys = [], [], []
         for pane in "1235":
             keys += map(screen.press, [pane, "0"])
@@ -132,6 +135,15 @@ def replay(path: Path) -> None:
         tell_spread("seek to a random time", seeks, "100 ms")
         tell_spread("zoom, between the whole run and 5 ms", zooms, "100 ms")
         tell_spread("key to paint: pan, scroll, panes, collectives", keys, "50 ms at p95")
+        # CPU time can be compared between two versions even on a loaded machine.
+        for what, pressed in {
+            "change of pane": [*"1234567"],
+            "scroll": ["3", *[DOWN] * 20],
+            "prompt": [*"g50%\r"],
+        }.items():
+            cpu = screen.cpu_seconds()
+            count = len([screen.press(key) for key in pressed * 3])
+            tell(f"CPU time for each key: {what}", f"{(screen.cpu_seconds() - cpu) / count * 1000:.0f} ms", "")
         tell("peak memory", f"{screen.peak_megabytes():.0f} MB", "300 MB")
 
 

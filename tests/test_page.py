@@ -9,6 +9,7 @@ from rich.console import Console
 
 from benchmarks.synthetic import SyntheticJob, frame
 from tracetui.events import types as ev
+from tracetui.events.kinds import FindingKind, Severity
 from tracetui.recording.blocks import HEADER_SIZE, BlockKind
 from tracetui.recording.reader import Recording
 from tracetui.views.text_report import MOST_ROWS, page
@@ -43,6 +44,7 @@ def test_a_hang_is_told_with_source_sequence_and_stacks_but_never_the_jobs_outpu
     assert "STALLED" in text and "worker:1 has not entered" in text
     assert row(text, "▶ 3").startswith("▶ 3 │ yield ready.get()")
     assert "not entered" in row(text, "▶ 100") and "worker:1 ◀  MainThread" in text
+    assert "Each of worker:0 and worker:2 waits in" in text
     assert "swordfish" not in text
 
 
@@ -86,6 +88,26 @@ def test_damage_and_lost_events_are_told(job):
         file.write(b"oops")
     text = printed(job.path)
     assert "damaged in 1 place" in text and "1,234 events lost" in text
+
+
+def note(job, kind, summary):
+    return ev.Finding(t=job.now, id=77, kind=kind, severity=Severity.NOTE, summary=summary, advice="", began=job.now)
+
+
+def test_a_rule_that_failed_is_told(job):
+    job.engine.add(note(job, FindingKind.RULE_FAILED, "The rule for deaths failed"))
+    job.flush()
+    text = printed(job.path, running=True)
+    assert "! One of tracetui's own rules failed" in text and "rule for deaths" in text and "HEALTHY" not in text
+
+
+@pytest.mark.parametrize("noted", [False, True])
+def test_a_limitation_is_told_once(job, noted):
+    job.engine.add(ev.Limitation(t=job.now, text="The log is off"))
+    if noted:
+        job.engine.add(note(job, FindingKind.NOT_TRACED, "The log is off"))
+    job.engine.flush(job.now)
+    assert printed(job.path).count("The log is off") == 1
 
 
 def test_totals_outlive_trimming(tmp_path):

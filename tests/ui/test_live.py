@@ -6,6 +6,7 @@ from viewing import FakeCollector, line_with, using
 from benchmarks.synthetic import START, SyntheticJob
 from tracetui.analysis.engine import Engine
 from tracetui.events import types as ev
+from tracetui.events.kinds import FindingKind, OccupationKind, Severity
 
 
 @pytest.fixture
@@ -69,6 +70,9 @@ async def test_quitting_asks_and_detaching_leaves_the_job_alone(job, collector):
     async with using(job.path, collector) as user:
         assert "Detach" in await user.press("ctrl+c")
         assert "Detach" not in await user.press("escape")
+        await user.press("q")
+        await user.pilot.click("#choice-esc", offset=(2, 0))
+        assert "Detach" not in await user.look()
         await user.press("q", "d")
         assert user.app.return_code == 0
     assert collector.requests == []
@@ -176,3 +180,31 @@ async def test_what_is_missing_from_the_evidence_is_shown(tmp_path):
     assert all(word in screen.splitlines()[0] for word in ("CUT SHORT", "12 lost", "trimmed"))
     assert "~ detail trimmed" in screen and "clocks ±3 ms" in screen
     assert "~~" in line_with(screen, " step  ")
+
+
+def finding(job, kind, severity, **more):
+    times = {"t": job.now, "began": job.now, "raised": job.now}
+    return ev.Finding(id=77, kind=kind, severity=severity, summary="Summary", advice="", **times, **more)
+
+
+async def test_a_rule_that_failed_is_a_gap_in_the_evidence(job, collector):
+    job.engine.add(finding(job, FindingKind.RULE_FAILED, Severity.NOTE))
+    job.train(1)
+    job.flush()
+    async with using(job.path, collector) as user:
+        screen = await user.look()
+    assert "! rule failed" in screen.splitlines()[0] and "RUNNING" in screen and "HEALTHY" not in screen
+    assert "a fault may go unreported" in screen
+
+
+@pytest.mark.parametrize(
+    ("occupation", "caption"), [(OccupationKind.QUEUE, "◀ blocked on a queue"), (None, "◀ in Python")]
+)
+async def test_a_culprits_caption_comes_from_its_occupation_and_never_from_its_sentence(
+    job, collector, occupation, caption
+):
+    culprit = ev.Party("worker:1", doing="is sleeping soundly", occupation=occupation)
+    job.engine.add(finding(job, FindingKind.NO_PROGRESS, Severity.STALL, culprits=[culprit]))
+    job.flush()
+    async with using(job.path, collector) as user:
+        assert caption in line_with(await user.look(), " worker:1 ")

@@ -57,7 +57,7 @@ def test_stepping_visits_every_collective_once_in_each_direction(recording):
         forward.append(session.selection.key[1:])
     while session.step_collective(-1):
         backward.append(session.selection.key[1:])
-    assert forward == [(instance, turn) for turn in range(41) for instance in (100, 101)][:-1]
+    assert forward == [(instance, repeat) for repeat in range(41) for instance in (100, 101)][:-1]
     assert backward == forward[-2::-1]
 
 

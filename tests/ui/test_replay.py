@@ -6,6 +6,8 @@ from viewing import SAMPLES, FakeCollector, line_with, using
 
 from benchmarks.synthetic import START
 from tracetui.events.types import SECOND
+from tracetui.ui import keys
+from tracetui.ui.panes.all_panes import PANES
 from tracetui.ui.playhead import NARROWEST, Mode
 
 
@@ -76,21 +78,61 @@ async def test_stepping_to_a_collective_lights_it_up_and_names_who_came_last(hun
 
 async def test_the_mouse_selects_pans_zooms_and_chooses_panes(hung):
     async with using(hung) as user:
-        playhead, timeline = user.session.playhead, user.app.timeline
+        playhead, timeline = user.session.playhead, user.app.main.timeline
         lane = line_with(await user.look(), " worker:0 ")
         await user.pilot.click(timeline, offset=(lane.rindex("░") - 2, 2))
         assert "Only 2 of 3 members" in await user.look()
-        span = playhead.span
+        span = playhead.window
         timeline.post_message(events.MouseScrollUp(timeline, 40, 2, 0, 0, 0, False, False, False))
         await user.look()
-        assert playhead.span < span
+        assert playhead.window < span
         t0 = playhead.t0
         await user.pilot.mouse_down(timeline, offset=(30, 2))
         await user.pilot.hover(timeline, offset=(35, 2))
         await user.pilot.mouse_up(timeline, offset=(35, 2))
         assert playhead.t0 < t0 and playhead.mode is Mode.PAUSED
-        await user.pilot.click("#tabs", offset=(line_with(await user.look(), "Verdict").index("Stacks"), 0))
-        assert user.app.pane is user.app.stacks
+        await user.pilot.click("PaneTabs", offset=(line_with(await user.look(), "Verdict").index("Stacks"), 0))
+        assert user.app.main.pane.title == "Stacks"
+
+
+async def test_the_footers_hints_can_be_clicked(hung):
+    async with using(hung, size=(200, 30)) as user:
+        footer = (await user.look()).splitlines()[-1]
+        window = user.session.playhead.window
+        await user.pilot.click("#footer", offset=(footer.index("zoom"), 0))
+        assert user.session.playhead.window == window // 2
+        await user.pilot.click("#footer", offset=(footer.index("help"), 0))
+        assert "Play or pause" in await user.look()
+
+
+def test_the_panes_hint_only_at_keys_that_exist():
+    hinted = {key for pane in PANES for shown, _ in pane.hints for key in shown.split()}
+    assert hinted and hinted <= {command.shown for command in keys.COMMANDS}
+
+
+async def test_the_wheel_and_the_scrollbar_scroll_a_pane_which_keeps_its_place(crowded):
+    async with using(crowded) as user:
+        view = user.app.main.pane_view
+        await user.press("3")
+        view.post_message(events.MouseScrollDown(view, 5, 3, 0, 0, 0, False, False, False))
+        await user.until(lambda _: view.pane.top > 0)
+        wheeled = view.pane.top
+        await user.pilot.click(view.vertical_scrollbar, offset=(0, view.size.height - 1))
+        await user.until(lambda _: view.pane.top > wheeled)
+        before = line_with(await user.look(), "▌")
+        await user.press("1", "m", "m", "m", "2")
+        assert line_with(await user.press("3"), "▌") == before
+        await user.pilot.click(view, offset=(5, 3))
+        assert line_with(await user.look(), "▌").split()[0] == f"▌worker:{view.pane.top + 2}"
+
+
+async def test_the_prompt_takes_every_key_as_text_until_it_is_cancelled(hung):
+    async with using(hung) as user:
+        await user.press("2", "slash")
+        screen = await user.type([*"q[b]x", "backspace", "tab", "1"])
+        assert "Filter q[b]1" in screen and "quit" not in screen and "No row holds “q[b]1”" in screen
+        screen = await user.type(["ctrl+c"])
+        assert "2 MiB" in screen and "quit" in screen and user.app.return_code is None
 
 
 async def test_copies_the_verdict_as_text(hung):
@@ -154,8 +196,10 @@ async def test_no_color_leaves_the_states_apart_by_glyph(hung, monkeypatch):
     monkeypatch.setenv("NO_COLOR", "1")
     async with using(hung) as user:
         screen = await user.look()
+        tabs = next(s for s in user.app.screen._compositor.render_strips() if "Verdict" in s.text)
         styles = [segment.style for strip in user.app.screen._compositor.render_strips() for segment in strip]
     assert "░░░" in line_with(screen, " worker:0 ") and "┄┄┄" in line_with(screen, " worker:1 ")
+    assert any(s.style.reverse for s in tabs if "Verdict" in s.text)
     assert all(colour is None or colour.is_default for s in styles if s for colour in (s.color, s.bgcolor))
 
 

@@ -49,7 +49,7 @@ class User:
 
     async def look(self):
         self.app.tick()
-        self.app.redraw()
+        self.app.main.redraw()
         for _ in range(3):  # a draw, a layout, and a paint
             await self.pilot.pause(0)
         return "\n".join(strip.text for strip in self.app.screen._compositor.render_strips())

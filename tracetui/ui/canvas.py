@@ -1,4 +1,4 @@
-"""A widget that shows the lines that it is handed, and repaints only those that changed."""
+"""Lines of text on the screen."""
 
 from __future__ import annotations
 
@@ -30,10 +30,13 @@ def _segments(characters: str, style: Style | str, spans: tuple[Span, ...]) -> L
 
 
 class Canvas(Widget):
+    """A widget that shows the lines that it is handed, and repaints only those that changed."""
+
     ALLOW_SELECT = False
 
     def __init__(self, id: str) -> None:
         super().__init__(id=id)
+        self.auto_links = False
         self._lines: list[Line] = []
         self._base = Style()
 

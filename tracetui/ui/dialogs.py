@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
-from functools import partial
+from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from rich.text import Text
@@ -14,8 +13,7 @@ from textual.containers import Vertical, VerticalScroll
 from textual.screen import ModalScreen
 from textual.widgets import Static
 
-from tracetui.ui.bars import ButtonBar
-from tracetui.ui.keys import GROUPS
+from tracetui.ui.canvas import Canvas
 from tracetui.views.states import LOOKS
 from tracetui.views.text import MUTED, Lines, fitted, joined, plain, side_by_side, wrapped
 
@@ -31,14 +29,16 @@ _READING = (
 
 
 class Choice(NamedTuple):
+    """One answer to a question, and its key."""
+
     key: str
     name: str
     explained: str
     colour: str = "blue"
 
 
-class Question(ModalScreen[str | None]):
-    """Answers with the chosen key, or None."""
+class Question(ModalScreen[str]):
+    """A dialog that is dismissed with the key of the user's choice."""
 
     def __init__(self, title: str, choices: Sequence[Choice]) -> None:
         super().__init__()
@@ -48,45 +48,42 @@ class Question(ModalScreen[str | None]):
         with Vertical(classes="dialog") as dialog:
             dialog.border_title = self._question
             for choice in self._choices:
-                bar = ButtonBar(f"choice-{choice.key}")
                 key = plain(f" {choice.key} ".center(5), f"bold reverse {choice.colour}")
                 label = joined(key, plain(f" {choice.name:<8}", "bold"), choice.explained)
-                bar.offer([(label, partial(self._answer, choice.key))])
-                yield bar
-
-    def _answer(self, key: str) -> None:
-        self.dismiss(None if key in ("esc", "escape") else key)
+                line = Canvas(f"choice-{choice.key}")
+                line.show([label.on(click=f"screen.dismiss({choice.key!r})")])
+                yield line
 
     def on_key(self, event: events.Key) -> None:
         event.stop()
         if event.key == "escape" or any(event.key == choice.key for choice in self._choices):
-            self._answer(event.key)
+            self.dismiss(event.key)
 
 
 class Help(ModalScreen[None]):
+    """A dialog that lists keys and what they do, under titles, and explains the lanes."""
+
     BINDINGS = [Binding("escape,q,question_mark,f1,ctrl+c", "dismiss")]
+
+    def __init__(self, groups: Mapping[str, Sequence[tuple[str, str]]]) -> None:
+        super().__init__()
+        self._groups = groups
 
     def compose(self) -> ComposeResult:
         with VerticalScroll(classes="dialog") as dialog:
             dialog.border_title, dialog.border_subtitle = "Help", "↑↓ scroll · ctrl+p commands · esc close"
-            yield Static(Lines(_help))
+            yield Static(Lines(self._lines))
 
-
-def _help(width: int) -> Iterator[Text]:
-    groups = [
-        [
-            plain(title, "bold"),
-            *(joined(fitted(plain(c.shown, "bold blue"), _KEY_WIDTH), c.does) for c in group),
-            Text(),
-        ]
-        for title, group in GROUPS.items()
-    ]
-    left, right = ([line for group in half for line in group] for half in (groups[:2], groups[2:]))
-    yield from side_by_side([left, right], (width - 3) // 2) if width > 2 * _HELP_COLUMN else left + right
-    yield plain("Reading the lanes", "bold")
-    for look in LOOKS.values():
-        yield from wrapped(
-            plain(look.meaning, MUTED), width, joined(plain(look.glyph * 3, look.colour), f" {look.name:<10}")
-        )
-    for paragraph in _READING:
-        yield from (Text(), *wrapped(plain(paragraph), width))
+    def _lines(self, width: int) -> Iterator[Text]:
+        left: list[Text] = []
+        right: list[Text] = []
+        for number, (title, group) in enumerate(self._groups.items()):
+            keys = (joined(fitted(plain(key, "bold blue"), _KEY_WIDTH), does) for key, does in group)
+            (left if number < 2 else right).extend([plain(title, "bold"), *keys, Text()])
+        yield from side_by_side([left, right], (width - 3) // 2) if width > 2 * _HELP_COLUMN else left + right
+        yield plain("Reading the lanes", "bold")
+        for look in LOOKS.values():
+            sample = joined(plain(look.glyph * 3, look.colour), f" {look.name:<10}")
+            yield from wrapped(plain(look.meaning, MUTED), width, sample)
+        for paragraph in _READING:
+            yield from (Text(), *wrapped(plain(paragraph), width))

@@ -12,6 +12,8 @@ LONGEST_WAIT = 2.5
 
 
 class Pacer:
+    """A limit on how often the screen is drawn."""
+
     def __init__(self, recording: Recording) -> None:
         self._recording = recording
         self._wall = self._cpu = 0.0

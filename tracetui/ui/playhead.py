@@ -1,4 +1,4 @@
-"""Which moment is shown, and which stretch of the timeline around it."""
+"""Moving through a recording: seeking, panning, zooming and playing."""
 
 from __future__ import annotations
 
@@ -21,20 +21,24 @@ _NUMBER = r"\d{1,12}(?:\.\d*)?"
 
 
 class Mode(Enum):
+    """How the playhead moves by itself."""
+
     FOLLOWING = "following"
     PAUSED = "paused"
     PLAYING = "playing"
 
 
 class Playhead:
+    """The time that is shown, and the window of the timeline around it."""
+
     def __init__(self, recording: Recording) -> None:
         self._recording = recording
         self.t = recording.end
         self.mode = Mode.PAUSED
         self.speed: float = 1
         self.zoomed = False
-        """The user chose the span, so it is no longer fitted to the job."""
-        self._span: int | None = None
+        """The user chose the window, so it is no longer fitted to the job."""
+        self._window: int | None = None
         """None for the whole run, however it grows."""
         self._t0 = recording.begin
 
@@ -43,16 +47,16 @@ class Playhead:
         return max(self._recording.end - self._recording.begin, NARROWEST)
 
     @property
-    def span(self) -> int:
-        return self._span or self.length
+    def window(self) -> int:
+        return self._window or self.length
 
     @property
     def t0(self) -> int:
-        return max(min(self._t0, self._recording.end - self.span), self._recording.begin)
+        return max(min(self._t0, self._recording.end - self.window), self._recording.begin)
 
     def edges(self, cells: int) -> Ints:
         """Cells keep to a fixed grid, so that they do not shimmer as the window moves."""
-        each, begin = -(-self.span // max(cells - 1, 1)), self._recording.begin
+        each, begin = -(-self.window // max(cells - 1, 1)), self._recording.begin
         return begin + ((self.t0 - begin) // each + np.arange(cells + 1)) * each
 
     def _move(self, t: int) -> None:
@@ -61,26 +65,26 @@ class Playhead:
     def seek(self, t: int) -> None:
         self.mode = Mode.PAUSED
         self._move(t)
-        if not self.t0 <= self.t <= self.t0 + self.span:
-            self._t0 = self.t - self.span // 2
+        if not self.t0 <= self.t <= self.t0 + self.window:
+            self._t0 = self.t - self.window // 2
 
     def pan(self, windows: float) -> None:
-        distance = round(self.span * windows)
+        distance = round(self.window * windows)
         self._t0 = self.t0 + distance
         self.seek(self.t + distance)
 
     def zoom(self, factor: float, about: int | None = None) -> None:
         about = self.t if about is None or self.mode is Mode.FOLLOWING else about
-        share, span = (about - self.t0) / self.span, max(round(self.span * factor), NARROWEST)
+        share, window = (about - self.t0) / self.window, max(round(self.window * factor), NARROWEST)
         self.zoomed = True
-        self.frame(about - round(share * span), span if span < self.length else None)
-        self._move(min(max(self.t, self.t0), self.t0 + self.span))
+        self.frame(about - round(share * window), window if window < self.length else None)
+        self._move(min(max(self.t, self.t0), self.t0 + self.window))
 
-    def frame(self, t0: int, span: int | None) -> None:
-        self._t0, self._span = t0, span and max(span, NARROWEST)
+    def frame(self, t0: int, window: int | None) -> None:
+        self._t0, self._window = t0, window and max(window, NARROWEST)
 
     def whole_run(self) -> None:
-        self.zoomed, self._span = True, None
+        self.zoomed, self._window = True, None
 
     def follow(self) -> None:
         self.mode = Mode.FOLLOWING
@@ -98,7 +102,7 @@ class Playhead:
         if self.mode is not Mode.PAUSED:
             played = self.t + round(seconds * self.speed * SECOND)
             self._move(played if self.mode is Mode.PLAYING else self._recording.end)
-            self._t0 = max(self.t0, self.t - self.span)
+            self._t0 = max(self.t0, self.t - self.window)
 
     def time_of(self, wanted: str) -> int:
         """The time that the user means by `412` (a step), `1:05`, `90s` or `50%`."""

@@ -1,9 +1,9 @@
-"""Everything that the UI knows and the user has chosen, with no widget in it."""
+"""The UI's state, with no widget in it."""
 
 from __future__ import annotations
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING
 
 from tracetui.events import types as ev
@@ -11,7 +11,7 @@ from tracetui.recording.reader import Recording
 from tracetui.ui.playhead import Mode, Playhead
 from tracetui.views import collective_search, health
 from tracetui.views.collective_search import RecordedCollective
-from tracetui.views.health import Health
+from tracetui.views.health import Caveat, Condition, Health
 from tracetui.views.moment import Moment
 
 if TYPE_CHECKING:
@@ -26,6 +26,8 @@ _SHORTEST_FIT = 2 * ev.SECOND
 
 
 class Session:
+    """A recording as one user sees it: the moment, the selection, and the link to a live job."""
+
     def __init__(self, recording: Recording, job: Control | None, clock: Callable[[], float] = time.monotonic) -> None:
         self.recording = recording
         self.job = job
@@ -66,16 +68,17 @@ class Session:
     def no_signal(self) -> str:
         if self.live and self.collector_gone:
             return "The collector has gone, so nothing more is recorded. The job may be running, hung or over."
-        return "The collector has fallen silent, so the job's state is unknown." * (self.live and self._silent)
+        return "The collector has fallen silent, so the job's state is unknown." if self.live and self._silent else ""
 
     def health(self) -> Health:
         if self.no_signal and self.moment.is_latest and not self.moment.verdict:
-            return Health("NO SIGNAL", "red", self.no_signal)
+            return Health(Condition.NO_SIGNAL, self.no_signal)
         return health.health(self.moment)
 
-    def warnings(self) -> dict[str, str]:
-        said = self.moment.is_latest and not self.moment.verdict
-        return ({"no signal": self.no_signal} if self.no_signal and not said else {}) | health.warnings(self.moment)
+    def caveats(self) -> Iterator[Caveat]:
+        if self.no_signal and self.health().condition is not Condition.NO_SIGNAL:
+            yield Caveat("no signal", self.no_signal)
+        yield from health.caveats(self.moment)
 
     def tick(self) -> bool:
         """Take in what is new, and move on. True if the screen is out of date."""
@@ -107,7 +110,7 @@ class Session:
         return list({finding.id: finding for finding in fresh}.values())
 
     def fit(self, cells: int = 60) -> None:
-        """Choose a span that suits the job's pace and holds any standing finding, and that seldom changes."""
+        """Choose a window that suits the job's pace and holds any standing finding, and that seldom changes."""
         moment, playhead = self.moment, self.playhead
         period = moment.leader.period
         if not self._period / 1.5 <= period <= self._period * 1.5:
@@ -118,10 +121,10 @@ class Session:
             wanted = self._period * cells * 3 // 2 or playhead.length
         if moment.verdict:
             wanted = max(wanted, (moment.t - moment.verdict.began) * 5 // 4)
-        span = _SHORTEST_FIT
-        while span < wanted:
-            span *= 2
-        playhead.frame(moment.t - span, span if self.live or span < playhead.length else None)
+        window = _SHORTEST_FIT
+        while window < wanted:
+            window *= 2
+        playhead.frame(moment.t - window, window if self.live or window < playhead.length else None)
 
     def _open_at_verdict(self) -> None:
         """A job that was killed is best seen just before that."""
@@ -149,7 +152,7 @@ class Session:
             playhead.play()
 
     def jump_to_finding(self, direction: int) -> bool:
-        """Findings are visited in turn, and round again. False if there is none."""
+        """Findings are visited in order, and round again. False if there is none."""
         findings = sorted(self.recording.roster.findings(), key=lambda finding: finding.raised)
         if not findings:
             return False
@@ -178,9 +181,9 @@ class Session:
         self.selection, playhead = found, self.playhead
         playhead.seek(found.last)
         lasted = max(found.end - found.first, 1)
-        if not 1.2 * lasted <= playhead.span <= 12 * lasted:
-            span = min(3 * lasted, playhead.length)
-            playhead.frame(found.first - (span - lasted) // 2, span)
-        elif not playhead.t0 <= found.first <= found.end <= playhead.t0 + playhead.span:
-            playhead.frame(found.first - (playhead.span - lasted) // 2, playhead.span)
+        if not 1.2 * lasted <= playhead.window <= 12 * lasted:
+            window = min(3 * lasted, playhead.length)
+            playhead.frame(found.first - (window - lasted) // 2, window)
+        elif not playhead.t0 <= found.first <= found.end <= playhead.t0 + playhead.window:
+            playhead.frame(found.first - (playhead.window - lasted) // 2, playhead.window)
         return True

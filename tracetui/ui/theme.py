@@ -14,7 +14,9 @@ _NAMES = ("red", "green", "yellow", "blue", "magenta", "cyan")
 
 
 @dataclass(frozen=True, eq=False)
-class Palette:
+class ColourScheme:
+    """What the views' colour names stand for, and the colours around them."""
+
     name: str
     background: str
     panel: str
@@ -27,17 +29,20 @@ class Palette:
     """What lies behind a bar. Each is close to one of the 256 standard colours."""
 
     def colour(self, name: str) -> Color:
-        """What one of the views' colour names stands for."""
-        return Color.parse(dict(zip(_NAMES, self.colours), background=self.background).get(name, self.muted))
+        return Color.parse(self.colours[_NAMES.index(name)] if name in _NAMES else self.muted)
 
     @cached_property
     def theme(self) -> Theme:
-        red, green, yellow, blue, magenta, _ = self.colours
         return Theme(
-            self.name, primary=blue, secondary=magenta, accent=blue, warning=yellow, error=red, success=green,
-            foreground=self.foreground, background=self.background, surface=self.panel, panel=self.panel,
+            self.name,
+            primary=self.colour("blue").hex,
+            warning=self.colour("yellow").hex,
+            foreground=self.foreground,
+            background=self.background,
+            surface=self.panel,
+            panel=self.panel,
             dark=self is DARK,
-        )  # fmt: skip
+        )
 
     @cached_property
     def terminal(self) -> TerminalTheme:
@@ -49,19 +54,29 @@ class Palette:
         return TerminalTheme(background, foreground, normal, bright)
 
 
-DARK = Palette(
-    "tracetui-dark", "#16171b", "#24262c", "#35383f", "#dcdfe5", "#878d99",
-    ("#ff6b6b", "#58c48c", "#f0b64d", "#6ca8f7", "#c792ea", "#56c7d9"),
-    {"yellow": "#745524", "magenta": "#554078", "cyan": "#27555f", "blue": "#2c4c7a"},
-)  # fmt: skip
-LIGHT = Palette(
-    "tracetui-light", "#fbfbfb", "#ececed", "#d9dadd", "#22252b", "#69707c",
-    ("#cc2936", "#1b8150", "#a86500", "#1f62c9", "#8a3fc0", "#0b7688"),
-    {"yellow": "#f0dab4", "magenta": "#dcd0f4", "cyan": "#b8dde0", "blue": "#b9d6f8"},
-)  # fmt: skip
+DARK = ColourScheme(
+    "tracetui-dark",
+    background="#16171b",
+    panel="#24262c",
+    cursor="#35383f",
+    foreground="#dcdfe5",
+    muted="#878d99",
+    colours=("#ff6b6b", "#58c48c", "#f0b64d", "#6ca8f7", "#c792ea", "#56c7d9"),
+    tints={"yellow": "#745524", "magenta": "#554078", "cyan": "#27555f", "blue": "#2c4c7a"},
+)
+LIGHT = ColourScheme(
+    "tracetui-light",
+    background="#fbfbfb",
+    panel="#ececed",
+    cursor="#d9dadd",
+    foreground="#22252b",
+    muted="#69707c",
+    colours=("#cc2936", "#1b8150", "#a86500", "#1f62c9", "#8a3fc0", "#0b7688"),
+    tints={"yellow": "#f0dab4", "magenta": "#dcd0f4", "cyan": "#b8dde0", "blue": "#b9d6f8"},
+)
 
 
-def preferred() -> Palette:
+def preferred() -> ColourScheme:
     """Some terminals give their background's number in COLORFGBG."""
     terminal_is_light = os.environ.get("COLORFGBG", "").rpartition(";")[2] in ("7", "15")
     return {"light": LIGHT, "dark": DARK}.get(

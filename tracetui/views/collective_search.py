@@ -1,4 +1,4 @@
-"""One collective with all its members' parts, and how to find it or its neighbours in a recording."""
+"""Find a collective, or its neighbours, in a recording."""
 
 from __future__ import annotations
 
@@ -18,6 +18,8 @@ _SKEW = ev.SECOND // 5
 
 
 class RecordedCollective:
+    """One collective, with each member's span."""
+
     def __init__(self, recording: Recording, key: CollectiveKey, around: int) -> None:
         """`around`: when any member was in it."""
         self.key, self.around = key, around
@@ -44,6 +46,12 @@ class RecordedCollective:
     @property
     def order(self) -> tuple[int, CollectiveKey]:
         return self.last, self.key
+
+
+def instance_label(key: CollectiveKey) -> str:
+    """`100·41` is the 41st use of instance key 100."""
+    _, instance, repeat = key
+    return f"{instance}·{repeat + 1}" if repeat else str(instance)
 
 
 def _orders(rows: Rows) -> list[tuple[int, CollectiveKey]]:

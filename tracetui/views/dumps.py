@@ -16,7 +16,9 @@ def dump_lines(moment: Moment, dump: list[Block], width: int, unfolded: bool = F
     samples = []
     for stacks in moment.recording.stacks(dump):
         member = moment.roster.members.get(stacks.process)
-        label = "unknown" if member is None else member.worker + f" (pid {member.process.pid})" * member.helper
+        label = member.worker if member else "unknown"
+        if member and member.helper:
+            label += f" (pid {member.process.pid})"
         samples.append((label, stacks))
     # Where every worker is blamed, as with one worker's replicas, marking them all says nothing.
     return stack_lines(samples, blamed if len(moment.layout.names) > len(blamed) else (), width, unfolded, cited)

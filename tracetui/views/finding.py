@@ -2,9 +2,6 @@
 
 from __future__ import annotations
 
-import re
-from collections import defaultdict
-
 from rich.text import Text
 
 from tracetui.diagnosis import wording
@@ -14,9 +11,8 @@ from tracetui.model.roster import Lane, natural
 from tracetui.views import source
 from tracetui.views.moment import Moment
 from tracetui.views.text import BLAME, MUTED, SEVERITY_COLOURS, clock, dotted, joined, plain, side_by_side, wrapped
+from tracetui.views.verdict import MOST_GROUPS, alike
 
-_PLURALS = {"is": "are", "has": "have", "was": "were", "waits": "wait", "runs": "run"}
-_MOST_GROUPS = 4
 _TWO_COLUMNS = 116
 
 
@@ -32,8 +28,6 @@ def finding_lines(moment: Moment, finding: ev.Finding, width: int, context: int 
         plain(when, MUTED),
     )
     summary = plain(finding.summary, "bold" if ev.stands(finding) else "")
-    for party in finding.culprits if ev.stands(finding) else ():
-        _mark_name(summary, party)
     bar = plain("┃ ", colour)
     lines = [joined(bar, line) for line in (title, *wrapped(summary, width - 2))]
     if finding.advice:
@@ -41,17 +35,11 @@ def finding_lines(moment: Moment, finding: ev.Finding, width: int, context: int 
         lines += wrapped(plain(finding.advice), width, lead)
     if ev.stands(finding):
         lines += _sides(moment, finding, width, context)
-        lines += [Text()] * bool(finding.evidence)
+        if finding.evidence:
+            lines.append(Text())
     for evidence in finding.evidence:
         lines += wrapped(plain(evidence), width, plain("• " if ev.stands(finding) else "    • ", MUTED))
     return lines
-
-
-def _mark_name(text: Text, party: ev.Party) -> None:
-    for name in (str(Lane(party.worker, party.device)), party.worker):
-        if match := re.search(rf"{re.escape(name)}(?!\d)", text.plain):
-            text.stylize(BLAME, *match.span())
-            return
 
 
 def _sides(moment: Moment, finding: ev.Finding, width: int, context: int) -> list[Text]:
@@ -63,20 +51,15 @@ def _sides(moment: Moment, finding: ev.Finding, width: int, context: int) -> lis
 
 
 def _side(moment: Moment, parties: list[ev.Party], blamed: bool, width: int, context: int) -> list[Text]:
-    """Those who do the same at the same line are told once."""
-    alike = defaultdict(list)
-    for party in parties:
-        alike[party.doing, tuple(map(wording.place, party.frames))].append(party)
-    lines = []
-    for group in list(alike.values())[:_MOST_GROUPS]:
+    lines, groups = [], alike(parties)
+    for group in groups[:MOST_GROUPS]:
         names = sorted({moment.name(Lane(party.worker, party.device)) for party in group}, key=natural)
         # A finding lists only so many, so the count would be wrong.
         capped = len(parties) >= MOST_PARTIES and len(names) > wording.MOST_NAMES
-        verb, _, rest = group[0].doing.partition(" ")
-        doing = f" {_PLURALS.get(verb, verb) if len(names) > 1 else verb} {rest}"
         who = plain(wording.listed([*names[:2], "others"] if capped else names), BLAME if blamed else "bold")
-        lines += [Text(), *wrapped(joined(who, doing), width, plain("✗ ", BLAME) if blamed else plain("○ ", "yellow"))]
+        told = joined("Each of" if len(names) > 1 else "", who, group[0].doing, between=" ")
+        lines += [Text(), *wrapped(told, width, plain("✗ ", BLAME) if blamed else plain("○ ", "yellow"))]
         lines += source.excerpt(moment.roster, group[0].frames, width, context, "red" if blamed else "yellow")
-    if len(alike) > _MOST_GROUPS:
-        lines.append(plain(f"  and {len(alike) - _MOST_GROUPS} more at other lines", MUTED))
+    if len(groups) > MOST_GROUPS:
+        lines.append(plain(f"  and {len(groups) - MOST_GROUPS} more at other lines", MUTED))
     return lines

@@ -2,25 +2,81 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable, Iterator
+from enum import Enum
 from typing import NamedTuple
 
 from rich.text import Text
 
 from tracetui.diagnosis import wording
 from tracetui.events import types as ev
+from tracetui.events.kinds import FindingKind, Severity, SiteKind
 from tracetui.job.paths import script_name
 from tracetui.model.timeline import State
-from tracetui.views.moment import NOT_OBSERVED, Moment, on_gpu
-from tracetui.views.text import SEVERITY_COLOURS, clock, plain, wrapped
+from tracetui.views.moment import Moment, Unseen, on_gpu
+from tracetui.views.text import clock, plain, wrapped
 
-_WORDS = {"deadlock": "DEADLOCK", "failure": "FAILED", "mismatch": "MISMATCH", "stall": "STALLED"}
 _LONG_PAUSE = 2 * ev.SECOND
+_MOST_LIMITATIONS = 10
+
+
+class Condition(Enum):
+    """How a job is, as the word and the colour of its badge."""
+
+    HEALTHY = "HEALTHY", "green"
+    RUNNING = "RUNNING", "blue"
+    WAITING = "WAITING", "yellow"
+    BETWEEN_STEPS = "NO STEP FOR", "yellow"
+    STALLED = "STALLED", "yellow"
+    DEADLOCK = "DEADLOCK", "red"
+    FAILED = "FAILED", "red"
+    MISMATCH = "MISMATCH", "magenta"
+    STARTING = "STARTING", "blue"
+    NO_STRATEGY = "NO STRATEGY", "blue"
+    NO_STEPS = "NO STEPS", "blue"
+    NO_TENSORFLOW = "NO TENSORFLOW", "yellow"
+    FINISHED = "FINISHED", "green"
+    EXITED = "EXITED", "red"
+    STOPPED = "STOPPED", "yellow"
+    NOT_TRACED = "NOT TRACED", "yellow"
+    NO_SIGNAL = "NO SIGNAL", "red"
+    CUT_SHORT = "CUT SHORT", "yellow"
+
+    def __init__(self, word: str, colour: str) -> None:
+        self.word, self.colour = word, colour
+
+
+_CONDITIONS = {
+    Severity.DEADLOCK: Condition.DEADLOCK,
+    Severity.FAILURE: Condition.FAILED,
+    Severity.MISMATCH: Condition.MISMATCH,
+    Severity.STALL: Condition.STALLED,
+}
 
 
 class Health(NamedTuple):
-    word: str
-    colour: str
+    """A job's condition, a sentence about it, and how long it has lasted if it is a wait."""
+
+    condition: Condition
     sentence: str
+    lasted: int | None = None
+
+    @property
+    def badge(self) -> str:
+        word = self.condition.word
+        return word if self.lasted is None else f"{word} {wording.duration(self.lasted)}"
+
+
+class Caveat(NamedTuple):
+    """Something that is missing from the evidence, in a few words and in a sentence."""
+
+    label: str
+    sentence: str
+    implied_by: Condition | None = None
+
+
+def is_wait(finding: ev.Finding) -> bool:
+    return finding.severity in (Severity.STALL, Severity.DEADLOCK)
 
 
 def program(moment: Moment) -> str:
@@ -35,90 +91,96 @@ def strategy(moment: Moment) -> str:
 
 def extent(moment: Moment) -> str:
     workers, replicas = len(moment.layout.names), len(moment.layout.replicas)
-    parts = [wording.plural(workers, "worker")] * (workers > 1 or replicas < 2) * bool(workers)
-    return ", ".join(parts + [wording.plural(replicas, "replica")] * (replicas > 1 and replicas != workers))
+    if workers == 1 and replicas > 1:
+        return wording.plural(replicas, "replica")
+    if replicas > 1 and replicas != workers:
+        return f"{wording.plural(workers, 'worker')}, {wording.plural(replicas, 'replica')}"
+    return wording.plural(workers, "worker") if workers else ""
 
 
-def unobserved(moment: Moment) -> list[str]:
-    lanes = zip(moment.layout.lanes, moment.activities)
-    return list(dict.fromkeys(lane.worker for lane, activity in lanes if activity.verb == NOT_OBSERVED))
+def _unobserved(moment: Moment) -> list[str]:
+    lanes = zip(moment.layout.lanes, moment.statuses)
+    return list(dict.fromkeys(lane.worker for lane, status in lanes if status.state is Unseen.NOT_OBSERVED))
+
+
+def _is_noted(moment: Moment, kind: FindingKind) -> bool:
+    return any(finding.kind == kind and finding.cleared is None for finding in moment.findings)
 
 
 def health(moment: Moment) -> Health:
     roster = moment.roster
     if verdict := moment.verdict:
         until = min(moment.t, roster.ending.t) if roster.ending and roster.ending.t > verdict.raised else moment.t
-        lasted = f" {wording.duration(max(until - verdict.began, 0))}" * (verdict.severity in ("stall", "deadlock"))
-        return Health(_WORDS[verdict.severity] + lasted, SEVERITY_COLOURS[verdict.severity], verdict.summary)
+        lasted = max(until - verdict.began, 0) if is_wait(verdict) else None
+        return Health(_CONDITIONS[verdict.severity], verdict.summary, lasted)
     traced = any(member.process.traced for member in roster.members.values())
     if roster.finished and moment.has_happened(roster.finished):
         ended = f"The job {wording.exit_status(roster.finished.code)}"
         if not traced:
-            return Health("NOT TRACED", "yellow", f"{ended}. None of its processes was seen to import TensorFlow.")
+            return Health(Condition.NOT_TRACED, f"{ended}. None of its processes was seen to import TensorFlow.")
         if roster.ending:
-            return Health("STOPPED", "yellow", f"{ended} after it was told to end: {roster.ending.reason}.")
+            return Health(Condition.STOPPED, f"{ended} after it was told to end: {roster.ending.reason}.")
         if roster.finished.code:
-            return Health("EXITED", "red", f"{ended}. No fault was found in its collectives: look at its output.")
-        return Health("FINISHED", "green", f"{ended}, and no fault stands.")
+            return Health(Condition.EXITED, f"{ended}. No fault was found in its collectives: look at its output.")
+        return Health(Condition.FINISHED, f"{ended}, and no fault stands.")
     if moment.is_latest and not moment.running:
-        return Health("CUT SHORT", "yellow", "No fault had been found when the recording broke off.")
-    return _progress(moment, traced)
+        return Health(Condition.CUT_SHORT, "No fault had been found when the recording broke off.")
+    return _while_stepping(moment) if moment.leader.steps else _before_any_step(moment, traced)
 
 
-def _progress(moment: Moment, traced: bool) -> Health:
-    activities, leader = moment.activities, moment.leader
-    verbs = {activity.verb for activity in activities}
-    if not leader.steps:
-        if "imports TensorFlow" in verbs:
-            return Health("STARTING", "blue", "Importing TensorFlow.")
-        if not traced:
-            return Health("NO TENSORFLOW", "yellow", "No process has imported TensorFlow yet, so nothing is traced.")
-        if "joins the cluster" in verbs:
-            return Health("STARTING", "blue", "Waiting for the cluster to start.")
-        if "tracing" in verbs:
-            return Health("STARTING", "blue", "Tracing a tf.function.")
-        if not strategy(moment):
-            return Health("NO STRATEGY", "blue", "No strategy yet. Function calls and stacks are traced all the same.")
-        return Health("NO STEPS", "blue", "The strategy has not finished a step yet.")
-    pause = moment.t - leader.last_step
-    if pause > max(_LONG_PAUSE, 3 * leader.period) and moment.recording.has_detail(moment.t, moment.t):
-        word = "WAITING" if any(activity.state == State.WAIT for activity in activities) else "NO STEP FOR"
-        took = wording.duration(pause)
-        return Health(f"{word} {took}", "yellow", f"No step has finished for {took}. That is no fault so far.")
-    if missing := unobserved(moment):
-        return Health("RUNNING", "blue", f"Steps are finishing, but {wording.has(missing, 'is', 'are')} not observed.")
-    return Health("HEALTHY", "green", "Steps are finishing, and no fault stands.")
+def _before_any_step(moment: Moment, traced: bool) -> Health:
+    inside = {status.site_kind for status in moment.statuses}
+    if SiteKind.IMPORT in inside:
+        return Health(Condition.STARTING, "Importing TensorFlow.")
+    if not traced:
+        return Health(Condition.NO_TENSORFLOW, "No process has imported TensorFlow yet, so nothing is traced.")
+    if SiteKind.STARTUP in inside:
+        return Health(Condition.STARTING, "Waiting for the cluster to start.")
+    if SiteKind.TRACE in inside:
+        return Health(Condition.STARTING, "Tracing a tf.function.")
+    if not strategy(moment):
+        return Health(Condition.NO_STRATEGY, "No strategy yet. Function calls and stacks are traced all the same.")
+    return Health(Condition.NO_STEPS, "The strategy has not finished a step yet.")
 
 
-def warnings(moment: Moment) -> dict[str, str]:
-    """What is missing from the evidence: a few words, and then a sentence unless a finding has said it."""
+def _while_stepping(moment: Moment) -> Health:
+    pause = moment.t - moment.leader.last_step
+    if pause > max(_LONG_PAUSE, 3 * moment.leader.period) and moment.recording.has_detail(moment.t, moment.t):
+        waiting = any(status.state is State.WAIT for status in moment.statuses)
+        sentence = f"No step has finished for {wording.duration(pause)}. That is no fault so far."
+        return Health(Condition.WAITING if waiting else Condition.BETWEEN_STEPS, sentence, pause)
+    if missing := _unobserved(moment):
+        return Health(Condition.RUNNING, f"Steps are finishing, but {wording.has(missing, 'is', 'are')} not observed.")
+    if _is_noted(moment, FindingKind.RULE_FAILED):
+        return Health(Condition.RUNNING, "Steps are finishing, but not every fault can be looked for.")
+    return Health(Condition.HEALTHY, "Steps are finishing, and no fault stands.")
+
+
+def caveats(moment: Moment) -> Iterator[Caveat]:
     recording, roster = moment.recording, moment.roster
-    found = {}
     if roster.finished is None and not moment.running:
         at = clock(recording.end - recording.begin)
-        found["cut short"] = f"The recording is unfinished: it was cut short at {at}, or its job is still running."
+        sentence = f"The recording is unfinished: it was cut short at {at}, or its job is still running."
+        yield Caveat("cut short", sentence, Condition.CUT_SHORT)
+    if _is_noted(moment, FindingKind.RULE_FAILED):
+        yield Caveat("rule failed", "One of tracetui's own rules failed, so a fault may go unreported.")
     if damage := recording.damage:
-        found["damaged"] = (
-            f"The recording is damaged in {wording.plural(len(damage), 'place')}, so counts may be too low. "
-            f"At byte {min(damage):,}, {damage[min(damage)]}."
-        )
-    if roster.dropped:
-        found[f"{roster.dropped:,} lost"] = f"{wording.plural(roster.dropped, 'event')} lost, so counts may be too low."
+        sentence = f"The recording is damaged in {wording.plural(len(damage), 'place')}, so counts may be too low."
+        yield Caveat("damaged", f"{sentence} At byte {min(damage):,}, {damage[min(damage)]}.")
+    if lost := roster.dropped:
+        yield Caveat(f"{lost:,} lost", f"{wording.plural(lost, 'event')} lost, so counts may be too low.")
     if roster.trimmed:
-        found["trimmed"] = (
-            f"Detail from before {clock(roster.trimmed.t - recording.begin)} was trimmed to keep the file small. "
-            "Totals, findings, stacks and the events around findings remain."
-        )
-    if missing := unobserved(moment):
-        found[f"{len(missing)} not observed"] = f"{wording.has(missing, 'is', 'are')} not observed."
+        sentence = f"Detail from before {clock(roster.trimmed.t - recording.begin)} was trimmed to keep the file small."
+        yield Caveat("trimmed", f"{sentence} Totals, findings, stacks and the events around findings remain.")
+    if missing := _unobserved(moment):
+        yield Caveat(f"{len(missing)} not observed", f"{wording.has(missing, 'is', 'are')} not observed.")
     if limitations := [text for text, t in roster.limitations.items() if moment.is_latest or t <= moment.t]:
-        told = " ".join(text for finding in moment.findings for text in (finding.summary, *finding.evidence))
-        found["partly traced"] = " ".join(f"{text.rstrip('.')}." for text in limitations[:10] if text not in told)
-    return found
+        sentence = " ".join(f"{text.rstrip('.')}." for text in limitations[:_MOST_LIMITATIONS])
+        yield Caveat("partly traced", "" if _is_noted(moment, FindingKind.NOT_TRACED) else sentence)  # said once
 
 
-def warning_lines(found: dict[str, str], width: int) -> list[Text]:
-    sentences = filter(None, found.values())
+def caveat_lines(found: Iterable[Caveat], width: int) -> list[Text]:
+    sentences = (caveat.sentence for caveat in found if caveat.sentence)
     return [line for text in sentences for line in wrapped(plain(text), width, plain("! ", "bold yellow"))]
 
 

@@ -1,8 +1,9 @@
-"""The job as it stood at one time. Every view reads from this, so all of them agree."""
+"""What every view reads from, so that all of them agree."""
 
 from __future__ import annotations
 
 from collections import defaultdict
+from enum import StrEnum
 from functools import cache, cached_property
 from typing import NamedTuple
 
@@ -10,6 +11,7 @@ import numpy as np
 
 from tracetui.diagnosis import wording
 from tracetui.events import types as ev
+from tracetui.events.kinds import PortState, SiteKind
 from tracetui.model import timeline
 from tracetui.model.roster import Lane, Member
 from tracetui.model.timeline import State
@@ -17,25 +19,51 @@ from tracetui.recording.blocks import BlockKind
 from tracetui.recording.reader import Recording
 from tracetui.recording.totals import Totals, TrackTotals
 
-NOT_OBSERVED = "not observed"
-CLEAN_EXIT = "exited 0"
 _GPU_ROUND = 3 * ev.SECOND
-_VERBS = {"import": "imports TensorFlow", "startup": "joins the cluster", "coordinator": "waits for workers"}
+_SITE_VERBS = {
+    SiteKind.IMPORT: "imports TensorFlow",
+    SiteKind.STARTUP: "joins the cluster",
+    SiteKind.COORDINATOR: "waits for workers",
+}
+_STATE_VERBS = {State.INPUT: "input", State.TRACING: "tracing", State.TRANSFER: "copies"}
 _SHOWS_FIRST = [State.WAIT, State.TRANSFER, State.TRACING, State.INPUT, State.STARTUP, State.INFERRED, State.COMPUTE]
 
 
-class Activity(NamedTuple):
-    """What a replica is doing. With no state, nothing of it can be seen, and the verb says why."""
+class Unseen(StrEnum):
+    """Why a lane has no state. The values are shown."""
+
+    NOT_STARTED = "not started"
+    NOT_OBSERVED = "not observed"
+    NO_TENSORFLOW = "no TensorFlow yet"
+    STOPPED = "stopped"
+    FINISHED = "exited 0"
+    ENDED = "ended"
+    TRIMMED = "detail trimmed"
+
+
+class LaneStatus(NamedTuple):
+    """What a replica is doing at a moment, or why that cannot be seen, and the words for it."""
 
     verb: str
-    state: State | None = None
-    since: int = 0
+    state: State | Unseen
     detail: str = ""
     place: str = ""
+    site_kind: SiteKind | None = None
+    since: int = 0
 
 
-def _prominence(activity: Activity) -> tuple[int, int]:
-    return _SHOWS_FIRST.index(activity.state or State.COMPUTE), -activity.since
+def _prominence(status: LaneStatus) -> tuple[int, int]:
+    return _SHOWS_FIRST.index(status.state if isinstance(status.state, State) else State.COMPUTE), -status.since
+
+
+def _unseen(why: Unseen) -> LaneStatus:
+    return LaneStatus(why.value, why)
+
+
+def _exited(code: int | None) -> LaneStatus:
+    if not code:
+        return _unseen(Unseen.ENDED if code is None else Unseen.FINISHED)
+    return LaneStatus(f"killed by {wording.signal_name(-code)}" if code < 0 else f"exited {code}", Unseen.ENDED)
 
 
 def user_frames(site: ev.Site) -> ev.Frames:
@@ -47,6 +75,8 @@ def site_place(site: ev.Site) -> str:
 
 
 class Moment:
+    """The job as it stood at one time in a recording."""
+
     def __init__(self, recording: Recording, t: int, running: bool = False) -> None:
         """`running`: the recording is known to be growing."""
         self.recording = recording
@@ -107,57 +137,54 @@ class Moment:
         return [number for number in own if self.layout.lanes[number].device == party.device] or own
 
     @cached_property
-    def activities(self) -> list[Activity]:
+    def statuses(self) -> list[LaneStatus]:
         """By lane number."""
-        seen = self._open_activities() if self.recording.has_detail(self.t, self.t) else None
-        idle = Activity("detail trimmed") if seen is None else Activity("in Python", State.PYTHON)
-        activities = []
+        detailed = self.recording.has_detail(self.t, self.t)
+        idle = LaneStatus("in Python", State.PYTHON) if detailed else _unseen(Unseen.TRIMMED)
+        seen = self._open_statuses() if detailed else {}
+        statuses = []
         for lane in self.layout.lanes:
-            member = self.workers.get(lane.worker)
-            own = seen.get(lane, []) + seen.get(Lane(lane.worker, ""), []) if seen else []
-            busy = min(own, key=_prominence) if own else None
-            if unseen := self._why_unseen(lane, member):
-                activities.append(busy if busy and member is None else Activity(unseen))
+            busy = min(seen.get(lane, []) + seen.get(Lane(lane.worker, ""), []), key=_prominence, default=None)
+            if member := self.workers.get(lane.worker):
+                statuses.append(self._why_unseen(member) or busy or idle)
             else:
-                activities.append(busy or idle)
-        return activities
+                closed = self.roster.ports.get(lane.worker) == PortState.CLOSED
+                statuses.append(busy or _unseen(Unseen.NOT_STARTED if closed else Unseen.NOT_OBSERVED))
+        return statuses
 
-    def _why_unseen(self, lane: Lane, member: Member | None) -> str:
-        if member is None:
-            return "not started" if self.roster.ports.get(lane.worker) == "closed" else NOT_OBSERVED
+    def _why_unseen(self, member: Member) -> LaneStatus | None:
         if member.started > self.t:
-            return "not started"
+            return _unseen(Unseen.NOT_STARTED)
         if member.exit and self.has_happened(member.exit):
-            return wording.exit_status(member.exit.code).removeprefix("was ").replace(" with code", "")
+            return _exited(member.exit.code)
         if member.out_of_contact and self.is_latest:
-            return NOT_OBSERVED
+            return _unseen(Unseen.NOT_OBSERVED)
         if member.vitals and member.vitals.stopped and self.has_happened(member.vitals):
-            return "stopped"
-        return "" if member.process.traced else "no TensorFlow yet"
+            return _unseen(Unseen.STOPPED)
+        return None if member.process.traced else _unseen(Unseen.NO_TENSORFLOW)
 
-    def _open_activities(self) -> dict[Lane, list[Activity]]:
+    def _open_statuses(self) -> dict[Lane, list[LaneStatus]]:
         roster, rows = self.roster, timeline.as_of(self.recording.spans(self.t, self.t), self.t)
         is_open = rows[:, ev.STATUS] >= ev.OPEN
         ops = timeline.collectives(rows, roster, self.t + 1)
-        unmet = set(map(tuple, ops.rows[ops.ready > self.t, ev.GROUP : ev.REPEAT + 1].tolist()))
-        found, described = defaultdict(list), cache(self._described)
-        for track, site, group, instance, turn, begin in rows[is_open, : ev.START].tolist():
+        incomplete = set(map(tuple, ops.rows[ops.ready > self.t, ev.GROUP : ev.REPEAT + 1].tolist()))
+        found, status_at = defaultdict(list), cache(self._status_at)
+        for track, site, group, instance, repeat, begin in rows[is_open, : ev.START].tolist():
             if track in roster.tracks and not roster.owner(track).helper:
-                meets = (State.WAIT if (group, instance, turn) in unmet else State.TRANSFER) if group else None
-                verb, state, _, detail, place = described(site, meets, turn & ev.INFERRED)
-                found[roster.lane(track)].append(Activity(verb, state, begin, detail, place))
+                state = State.WAIT if (group, instance, repeat) in incomplete else State.TRANSFER
+                status = status_at(site, state if group else None, repeat & ev.INFERRED)
+                found[roster.lane(track)].append(status._replace(since=begin))
         return found
 
-    def _described(self, site_id: int, meets: State | None, flags: int) -> Activity:
+    def _status_at(self, site_id: int, in_collective: State | None, flags: int) -> LaneStatus:
         site = self.roster.site(site_id)
-        if meets:
-            verb = "waits" if meets == State.WAIT else "transfers"
-            return Activity(verb, meets, 0, f"in {site.kind}", site_place(site))
+        if in_collective:
+            verb = "waits" if in_collective == State.WAIT else "transfers"
+            return LaneStatus(verb, in_collective, f"in {site.kind}", site_place(site), site.kind)
         state = timeline.state_of(site, flags)
-        if site.kind in _VERBS:
-            return Activity(_VERBS[site.kind], state)
-        verb = {State.INPUT: "input", State.TRACING: "tracing", State.TRANSFER: "copies"}.get(state, "runs")
-        return Activity(verb, state, 0, site.name, site_place(site))
+        if site.kind in _SITE_VERBS:
+            return LaneStatus(_SITE_VERBS[site.kind], state, site_kind=site.kind)
+        return LaneStatus(_STATE_VERBS.get(state, "runs"), state, site.name, site_place(site), site.kind)
 
     @cached_property
     def gpus(self) -> dict[tuple[str, str], ev.GpuSample]:

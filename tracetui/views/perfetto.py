@@ -29,7 +29,7 @@ _MOST_WAITING_FLOWS = 10_000
 _STATUSES = {ev.DONE: "done", ev.FAILED: "failed", ev.SKIPPED: "skipped", ev.CUT: "cut short"}
 
 
-class _Thread:
+class _TraceThread:
     """A track in the trace. Its slices must nest, and they come to it in the order that they ended."""
 
     def __init__(self, pid: int, tid: int) -> None:
@@ -52,7 +52,7 @@ class _Thread:
 
 
 class _Trace:
-    """Each worker is a process, with a thread for each replica and one for its Python."""
+    """A trace in which each worker is a process, with a thread for each replica and one for its Python."""
 
     def __init__(self, recording: Recording) -> None:
         self._recording = recording
@@ -60,7 +60,7 @@ class _Trace:
         self._origin = recording.begin
         self._pids = {name: number for number, name in enumerate(self._roster.layout.names, 1)}
         self._tids, self._flow_ids = count(len(self._pids) + 2), count(1)
-        self._threads: dict[Lane, list[_Thread]] = defaultdict(list)
+        self._threads: dict[Lane, list[_TraceThread]] = defaultdict(list)
         self._sites: dict[int, tuple[str, str]] = {}
         self._flows: dict[CollectiveKey, list[tuple[int, str]]] = defaultdict(list)
         self._names: list[str] = []
@@ -85,11 +85,13 @@ class _Trace:
             yield from self._flow(members)
         yield from self._names
 
-    def _add_thread(self, lane: Lane) -> _Thread:
+    def _add_thread(self, lane: Lane) -> _TraceThread:
         pid, tid, threads = self._pids.get(lane.worker, len(self._pids) + 1), next(self._tids), self._threads[lane]
-        name = f"{lane.worker} {lane.device or 'Python'}" + f" (overlapping {len(threads)})" * bool(threads)
+        name = f"{lane.worker} {lane.device or 'Python'}"
+        if threads:
+            name += f" (overlapping {len(threads)})"
         self._names.append(_event(ph="M", name="thread_name", pid=pid, tid=tid, args={"name": name}))
-        threads.append(_Thread(pid, tid))
+        threads.append(_TraceThread(pid, tid))
         return threads[-1]
 
     def _place(self, track: int, begin: int, end: int, may_enclose: bool) -> str:
@@ -105,15 +107,11 @@ class _Trace:
         """A slice's name and the start of its arguments, as JSON."""
         if site_id not in self._sites:
             site = self._roster.site(site_id)
-            moves = bool(site.size or site.copy)
-            name = (
-                site.kind
-                if moves or not site.name
-                else f"trace {site.name}"
-                if site.kind == SiteKind.TRACE
-                else site.name
-            )
-            args = {"where": site_place(site)} | ({"what": described(site)} if moves else {})
+            name, args = site.name or site.kind, {"where": site_place(site)}
+            if site.size or site.copy:
+                name, args["what"] = site.kind, described(site)
+            elif site.name and site.kind == SiteKind.TRACE:
+                name = f"trace {site.name}"
             self._sites[site_id] = _event(name=name, cat=site.kind)[1:-1], _event(**args)[:-1]
         return self._sites[site_id]
 
@@ -121,30 +119,33 @@ class _Trace:
         """`context` holds other members' parts in the same collectives."""
         now = self._recording.end
         ends = timeline.ends(rows, now)
-        met = (rows[:, ev.GROUP] != 0) & (rows[:, ev.STATUS] != ev.SKIPPED)
+        in_collective = (rows[:, ev.GROUP] != 0) & (rows[:, ev.STATUS] != ev.SKIPPED)
         ready = rows[:, ev.BEGIN].copy()
-        ready[met] = timeline.collectives(np.concatenate([rows, context]), self._roster, now).ready[: met.sum()]
+        collectives = timeline.collectives(np.concatenate([rows, context]), self._roster, now)
+        ready[in_collective] = collectives.ready[: in_collective.sum()]
         begins = np.maximum(rows[:, ev.BEGIN] - self._origin, 0)
         ends = np.maximum(ends - self._origin, begins)
         waits = (ready - self._origin).clip(begins, ends) - begins
-        order = np.lexsort((~met, -begins, ends))
+        order = np.lexsort((~in_collective, -begins, ends))
         columns = (*rows.T[: ev.BEGIN], rows[:, ev.STATUS], begins, ends, waits)
-        for track, site, group, instance, turn, status, begin, end, wait in zip(*(c[order].tolist() for c in columns)):
+        for track, site, group, instance, repeat, status, begin, end, wait in zip(
+            *(c[order].tolist() for c in columns)
+        ):
             ids, (name, args) = self._place(track, begin, end, not group), self._site(site)
             if group:
-                args += f',"instance":{instance},"turn":{turn}'
-            elif turn & ev.STEP:
-                args += ',"step":"inferred"' if turn & ev.INFERRED else ',"step":"observed"'
+                args += f',"instance":{instance},"repeat":{repeat}'
+            elif repeat & ev.STEP:
+                args += ',"step":"inferred"' if repeat & ev.INFERRED else ',"step":"observed"'
             if status != ev.DONE:
                 args += f',"status":"{_STATUSES.get(status, "unfinished")}"'
             yield f'{{"ph":"X",{name},{ids},"ts":{begin},"dur":{end - begin},"args":{args}}}}}'
             if wait:
                 yield f'{{"ph":"X","name":"wait","cat":"wait",{ids},"ts":{begin},"dur":{wait}}}'
             if group and status != ev.SKIPPED:
-                members = self._flows[group, instance, turn]
+                members = self._flows[group, instance, repeat]
                 members.append((begin, ids))
                 if len(members) == self._roster.site(site).size:
-                    yield from self._flow(self._flows.pop((group, instance, turn)))
+                    yield from self._flow(self._flows.pop((group, instance, repeat)))
         for key in list(self._flows)[:-_MOST_WAITING_FLOWS]:  # their other members are not observed
             yield from self._flow(self._flows.pop(key))
 
@@ -183,10 +184,8 @@ def export(recording: Recording, out: BinaryIO, progress: Callable[[float], None
         out.write("".join(f"{event},\n" for event in trace.slices(rows, np.concatenate([earlier, in_flight]))).encode())
         earlier = rows
     last = _event(ph="M", name="process_name", pid=0, args={"name": health.program(moment)})
-    about = {
-        "began_unix_us": recording.begin,
-        "caveats": [*health.warnings(moment).values(), *health.timing_remarks(moment)],
-    }
+    caveats = [caveat.sentence for caveat in health.caveats(moment) if caveat.sentence]
+    about = {"began_unix_us": recording.begin, "caveats": caveats + health.timing_remarks(moment)}
     out.write(",\n".join([*trace.closing(), last]).encode())
     out.write(f'\n],"otherData":{json.dumps(about)}}}\n'.encode())
     progress(1)

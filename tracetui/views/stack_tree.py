@@ -14,14 +14,14 @@ from tracetui.diagnosis import wording
 from tracetui.events import types as ev
 from tracetui.model.roster import natural
 from tracetui.views import source
-from tracetui.views.text import BLAME, MUTED, Lines, joined, plain, wrapped
+from tracetui.views.text import MUTED, Lines, joined, named, plain, wrapped
 
 Samples = list[tuple[str, ev.Stacks]]
 _PACKAGE = re.compile(r"(?:site|dist)-packages/([^/]+?)(?:\.py)?(?:/|$)")
 _DEEPEST = 40
 
 
-class _Step(NamedTuple):
+class _Node(NamedTuple):
     """A line of the tree: one of the user's frames, or a description of others."""
 
     identity: str
@@ -29,9 +29,11 @@ class _Step(NamedTuple):
 
 
 class _Path(NamedTuple):
+    """One thread's way through the tree."""
+
     label: str
     thread: str
-    steps: list[_Step]
+    nodes: list[_Node]
     cited: bool
 
 
@@ -51,7 +53,7 @@ def stack_lines(
         hidden += len(threads) - len(shown)
         for thread in shown:
             place = next((wording.place(frame) for frame in thread.frames if frame.user), "")
-            paths.append(_Path(label, thread.name, _steps(thread.frames, unfolded), place in cited))
+            paths.append(_Path(label, thread.name, _nodes(thread.frames, unfolded), place in cited))
     lines: list[Text] = []
     for branch in _branches(paths, 0, culprits):
         lines += [*_draw(branch, 0, culprits, "", ""), Text()]
@@ -71,64 +73,58 @@ def _package(frame: ev.Frame) -> str:
     return match[1] if match else wording.base_name(frame.file).removesuffix(".py")
 
 
-def _named(frame: ev.Frame) -> str:
+def _frame_name(frame: ev.Frame) -> str:
     return f"{frame.function} ({wording.place(frame) if frame.line else wording.base_name(frame.file)})"
 
 
-def _steps(frames: ev.Frames, unfolded: bool) -> list[_Step]:
+def _nodes(frames: ev.Frames, unfolded: bool) -> list[_Node]:
     """Outermost first. Hosts may keep the script in different folders, so only a file's name counts."""
-    steps = []
+    nodes = []
     theirs = [frame for frame in reversed(frames) if "/tracetui_probes/" not in frame.file] or frames[::-1]
     runs = [(user, list(run)) for user, run in groupby(theirs, lambda frame: frame.user)]
     for user, run in runs:
         if user:
-            steps += [_Step(_named(frame), frame) for frame in run]
+            nodes += [_Node(_frame_name(frame), frame) for frame in run]
         elif unfolded:
-            steps += [_Step(_named(frame)) for frame in run]
+            nodes += [_Node(_frame_name(frame)) for frame in run]
         else:
             folded = f"⋯ {wording.plural(len(run), 'frame')} in {wording.listed(map(_package, run))}"
-            steps.append(_Step(f"{folded}, ending in {_named(run[-1])}" if run is runs[-1][1] else folded))
-    return steps
+            nodes.append(_Node(f"{folded}, ending in {_frame_name(run[-1])}" if run is runs[-1][1] else folded))
+    return nodes
 
 
 def _branches(paths: list[_Path], depth: int, culprits: Collection[str]) -> list[list[_Path]]:
-    by_step = defaultdict(list)
+    by_node = defaultdict(list)
     for path in paths:
-        by_step[path.steps[depth].identity if depth < len(path.steps) else None].append(path)
+        by_node[path.nodes[depth].identity if depth < len(path.nodes) else None].append(path)
 
     def oddness(branch: list[_Path]) -> tuple[object, ...]:
         labels = {path.label for path in branch}
-        idle = not any(step.frame for path in branch for step in path.steps)
-        return (
-            idle,
-            labels.isdisjoint(culprits),
-            not any(path.cited for path in branch),
-            len(labels),
-            natural(min(labels)),
-        )
+        idle = not any(node.frame for path in branch for node in path.nodes)
+        cited = any(path.cited for path in branch)
+        return idle, labels.isdisjoint(culprits), not cited, len(labels), natural(min(labels))
 
-    return sorted(by_step.values(), key=oddness)
+    return sorted(by_node.values(), key=oddness)
 
 
 def _heading(paths: list[_Path], culprits: Collection[str]) -> Text:
     labels = sorted({path.label for path in paths}, key=natural)
     blamed = all(label in culprits for label in labels) or (not culprits and all(path.cited for path in paths))
     threads = wording.listed(path.thread or "unnamed thread" for path in paths)
-    who = plain(wording.listed(labels) + " ◀" * blamed, BLAME if blamed else "bold")
-    return joined(who, plain(threads, MUTED), between="  ")
+    return joined(named(wording.listed(labels), blamed), plain(threads, MUTED), between="  ")
 
 
 def _draw(paths: list[_Path], depth: int, culprits: Collection[str], fork: str, indent: str) -> Iterator[Text]:
     yield joined(plain(fork, MUTED), _heading(paths, culprits))
     guide = plain(indent, MUTED)
-    if depth == len(paths[0].steps):
+    if depth == len(paths[0].nodes):
         yield joined(guide, plain("at the line above", MUTED))
         return
     branches = [paths]
     while len(branches) == 1:
-        if depth == len(paths[0].steps):
+        if depth == len(paths[0].nodes):
             return
-        identity, frame = paths[0].steps[depth]
+        identity, frame = paths[0].nodes[depth]
         line = joined(source.located(frame), source.code(frame.text.strip()), between="  ") if frame else None
         yield joined(guide, line or plain(identity, MUTED))
         depth += 1

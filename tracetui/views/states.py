@@ -8,6 +8,8 @@ from tracetui.model.timeline import State
 
 
 class Look(NamedTuple):
+    """A state's name, glyph and colour, and its line in the help."""
+
     name: str
     glyph: str
     colour: str

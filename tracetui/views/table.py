@@ -15,6 +15,8 @@ _GAP = 2
 
 
 class Column(NamedTuple):
+    """A column's title, and how it gives way in a narrow table."""
+
     title: str
     numeric: bool = False
     spare: int = 0
@@ -24,17 +26,25 @@ class Column(NamedTuple):
 
 
 class Cell(NamedTuple):
+    """A cell's text, and the value that it sorts by."""
+
     text: str
     value: float | None = None
     style: str = ""
 
 
 class Table(NamedTuple):
+    """Columns and rows, not yet fitted to a width."""
+
     columns: list[Column]
     rows: list[list[Cell]]
 
 
 BLANK = Cell("–", style=MUTED)
+
+
+def worded(text: str, style: str = "") -> Cell:
+    return Cell(text, style=style) if text else BLANK
 
 
 def count(number: int) -> Cell:
@@ -49,11 +59,11 @@ def sized(number: float | None, suffix: str = "") -> Cell:
     return BLANK if number is None else Cell(wording.size(number) + suffix, number)
 
 
-class Setting:
+class FittedTable:
     """A table's columns, fitted to a width."""
 
     def __init__(self, table: Table, width: int) -> None:
-        self.columns = table.columns
+        self.columns, self.rows = table
         self.widths = dict(enumerate(_full_widths(table)))
         """By column number; a column that was left out has none."""
         while self._excess(width, True) > 0 and any(self.columns[number].spare for number in self.widths):
@@ -81,6 +91,9 @@ class Setting:
     def heading(self, marked: int | None = None) -> Text:
         styles = ("bold underline" if number == marked else f"bold {MUTED}" for number in range(len(self.columns)))
         return self.line([Cell(column.title, style=style) for column, style in zip(self.columns, styles)])
+
+    def lines(self) -> list[Text]:
+        return [self.heading(), *map(self.line, self.rows)]
 
     def left_out(self, cells: Sequence[Cell]) -> Text:
         """What `line` has no room for."""

@@ -8,25 +8,40 @@ from functools import lru_cache
 
 from tracetui.diagnosis import wording
 from tracetui.events import types as ev
+from tracetui.events.kinds import SiteKind
 from tracetui.model.roster import Lane, natural
 from tracetui.model.timeline import State
 from tracetui.recording.totals import SiteTotals
-from tracetui.views.moment import Moment, on_gpu, site_place, user_frames
+from tracetui.views.moment import Moment, Unseen, on_gpu, site_place, user_frames
 from tracetui.views.states import LOOKS
-from tracetui.views.table import BLANK, Cell, Column, Table, count, lasting, sized
+from tracetui.views.table import BLANK, Cell, Column, Table, count, lasting, sized, worded
 from tracetui.views.text import BLAME, MUTED, PLACE, percent
 
 _ENOUGH_TO_TELL = 5
 _COLLECTIVE_COLUMNS = [
-    Column("where", least=12), Column("collective", least=22), Column("count", True), Column("bytes", True, 2),
-    Column("p50", True), Column("p99", True, 1), Column("wait", True), Column("transfer", True, 3),
-    Column("bandwidth", True, 4), Column("usually last", least=20),
-]  # fmt: skip
+    Column("where", least=12),
+    Column("collective", least=22),
+    Column("count", numeric=True),
+    Column("bytes", numeric=True, spare=2),
+    Column("p50", numeric=True),
+    Column("p99", numeric=True, spare=1),
+    Column("wait", numeric=True),
+    Column("transfer", numeric=True, spare=3),
+    Column("bandwidth", numeric=True, spare=4),
+    Column("usually last", least=20),
+]
 _GPU_COLUMNS = [
-    Column("GPU"), Column("replica"), Column("model", spare=5), Column("busy", True), Column("memory", True),
-    Column("power", True, 2), Column("temp", True, 1), Column("PCIe", True, 3), Column("NVLink", True, 4),
+    Column("GPU"),
+    Column("replica"),
+    Column("model", spare=5),
+    Column("busy", numeric=True),
+    Column("memory", numeric=True),
+    Column("power", numeric=True, spare=2),
+    Column("temp", numeric=True, spare=1),
+    Column("PCIe", numeric=True, spare=3),
+    Column("NVLink", numeric=True, spare=4),
     Column("trouble", least=18),
-]  # fmt: skip
+]
 
 
 def signature(site: ev.Site) -> tuple[object, ...]:
@@ -36,7 +51,7 @@ def signature(site: ev.Site) -> tuple[object, ...]:
 
 
 def described(site: ev.Site) -> str:
-    asides = [wording.purpose(site), "plain copies" * site.copy, site.part]
+    asides = [wording.purpose(site), "plain copies" if site.copy else "", site.part]
     return wording.operation(site) + "".join(f" ({aside})" for aside in asides if aside)
 
 
@@ -68,17 +83,24 @@ def collectives(moment: Moment) -> tuple[Table, list[ev.Site]]:
         alike[signature(site)].append((site, totals))
     merged = [(group[0][0], _merged([totals for _, totals in group])) for group in alike.values()]
     merged.sort(key=lambda pair: (-pair[1].wait - pair[1].transfer, site_place(pair[0])))
-    rows = []
-    for site, totals in merged:
-        payload, took = wording.payload(site), totals.wait + totals.transfer
-        rate = payload * totals.count * ev.SECOND / totals.transfer if payload and totals.transfer else None
-        rows.append([
-            Cell(site_place(site) or "–", style=PLACE), Cell(described(site)), count(totals.collectives),
-            sized(payload or None), lasting(totals.percentile(0.5)), lasting(totals.percentile(0.99)),
-            _share(totals.wait, took, "yellow"), _share(totals.transfer, took, "magenta"), sized(rate, "/s"),
-            Cell("plain copies", style=MUTED) if site.copy else _usually_last(moment, totals),
-        ])  # fmt: skip
-    return Table(_COLLECTIVE_COLUMNS, rows), [site for site, _ in merged]
+    return Table(_COLLECTIVE_COLUMNS, [_collective_row(moment, *pair) for pair in merged]), [site for site, _ in merged]
+
+
+def _collective_row(moment: Moment, site: ev.Site, totals: SiteTotals) -> list[Cell]:
+    payload, took = wording.payload(site), totals.wait + totals.transfer
+    rate = payload * totals.count * ev.SECOND / totals.transfer if payload and totals.transfer else None
+    return [
+        worded(site_place(site), PLACE),
+        Cell(described(site)),
+        count(totals.collectives),
+        sized(payload or None),
+        lasting(totals.percentile(0.5)),
+        lasting(totals.percentile(0.99)),
+        _share(totals.wait, took, "yellow"),
+        _share(totals.transfer, took, "magenta"),
+        sized(rate, "/s"),
+        Cell("plain copies", style=MUTED) if site.copy else _usually_last(moment, totals),
+    ]
 
 
 def _usually_last(moment: Moment, totals: SiteTotals) -> Cell:
@@ -91,7 +113,8 @@ def _usually_last(moment: Moment, totals: SiteTotals) -> Cell:
         return Cell("too close to call", style=MUTED)
     if share < (0.65 if len(moment.layout.replicas) == 2 else 0.5):
         return Cell("varies", style=MUTED)
-    return Cell(f"{moment.name(lane)} {percent(share)}{' (host)' * on_gpu(lane)}")
+    told = f"{moment.name(lane)} {percent(share)}"
+    return Cell(f"{told} (host)" if on_gpu(lane) else told)
 
 
 def replicas(moment: Moment) -> Table:
@@ -107,17 +130,14 @@ def replicas(moment: Moment) -> Table:
     columns += [Column(LOOKS[state].name, True, 0 if state <= State.WAIT else state) for state in states]
     rows, colours = [], [(int(state), LOOKS[state].colour) for state in states]
     for number, (lane, spent) in enumerate(zip(moment.layout.lanes, moment.spent.tolist())):
-        member, activity, whole = moment.workers.get(lane.worker), moment.activities[number], sum(spent)
-        counted = Cell(
-            "~" * bool(inferred[lane]) + f"{steps[lane]:,}", steps[lane], "yellow" * (steps[lane] < most - 1)
-        )
-        rows.append([
-            Cell(str(lane), style=BLAME if number in moment.culprits else ""),
-            Cell(member.process.host, style=MUTED) if member else BLANK,
-            *((counted, count(done[lane])) if lane.device else (BLANK, BLANK)),
-            *(_share(spent[state], whole, colour if spent[state] else MUTED) for state, colour in colours),
-            Cell("" if activity.state is not None else activity.verb),
-        ])  # fmt: skip
+        member, status, whole = moment.workers.get(lane.worker), moment.statuses[number], sum(spent)
+        figure = f"~{steps[lane]:,}" if inferred[lane] else f"{steps[lane]:,}"
+        counted = Cell(figure, steps[lane], "yellow" if steps[lane] < most - 1 else "")
+        name = Cell(str(lane), style=BLAME if number in moment.culprits else "")
+        host = Cell(member.process.host, style=MUTED) if member else BLANK
+        counts = (counted, count(done[lane])) if lane.device else (BLANK, BLANK)
+        shares = (_share(spent[state], whole, colour if spent[state] else MUTED) for state, colour in colours)
+        rows.append([name, host, *counts, *shares, Cell(status.verb if isinstance(status.state, Unseen) else "")])
     # A host or a state that all share says nothing of any one.
     dull = {n for n in (1, len(columns)) if len({row[n].text for row in rows}) < 2}
     columns.append(Column("state"))
@@ -136,7 +156,8 @@ def functions(moment: Moment) -> Table:
     alike = defaultdict(list)
     for site_id, totals in moment.totals.calls.items():
         site = moment.roster.site(site_id)
-        alike[site_place(site), site.name or {"run": "strategy.run"}.get(site.kind, site.kind)].append(totals)
+        unnamed = "strategy.run" if site.kind == SiteKind.RUN else site.kind
+        alike[site_place(site), site.name or unnamed].append(totals)
     rows = []
     for (place, name), group in alike.items():
         runs = Counter[Lane]()
@@ -145,10 +166,8 @@ def functions(moment: Moment) -> Table:
         stepped = Counter({lane: times for lane, times in runs.items() if lane.device})
         guessed = sum(totals.inferred for totals in group)
         seen = "observed" if not guessed else "inferred" if guessed == stepped.total() else "partly inferred"
-        rows.append([
-            Cell(place or "–", style=PLACE), Cell(name), count(max((stepped or runs).values(), default=0)),
-            _who_ran(moment, stepped, runs), Cell(seen, style=MUTED) if stepped else BLANK,
-        ])  # fmt: skip
+        calls, known = count(max((stepped or runs).values(), default=0)), worded(seen if stepped else "", MUTED)
+        rows.append([worded(place, PLACE), Cell(name), calls, _who_ran(moment, stepped, runs), known])
     rows.sort(key=lambda row: (row[4] == BLANK, -(row[2].value or 0), row[0].text))
     columns = [
         Column("where"),
@@ -173,10 +192,8 @@ def _who_ran(moment: Moment, stepped: Counter[Lane], runs: Counter[Lane]) -> Cel
     # In a running job, some are always a step ahead.
     if behind := [lane for lane in everyone if stepped[lane] < most - (moment.roster.finished is None)]:
         return Cell(f"all, but less often on {names(behind)}", style="yellow")
-    seen = " seen" * any(name not in moment.workers for name in moment.layout.names)
-    return Cell(
-        f"all {len(everyone):,} replicas{seen}" if len(everyone) > 1 else f"the one replica{seen}", style="green"
-    )
+    told = f"all {len(everyone):,} replicas" if len(everyone) > 1 else "the one replica"
+    return Cell(told if all(name in moment.workers for name in moment.layout.names) else f"{told} seen", style="green")
 
 
 def gpu_trouble(sample: ev.GpuSample) -> str:
@@ -190,24 +207,29 @@ def gpu_trouble(sample: ev.GpuSample) -> str:
 
 
 def gpus(moment: Moment) -> Table:
-    def reading(value: int | None, unit: str) -> Cell:
-        return BLANK if value is None else Cell(f"{value}{unit}", value)
-
     users = defaultdict(list)
     for number, sample in moment.lane_gpus.items():
         users[sample.host, sample.address].append(moment.name(moment.layout.lanes[number]))
     several_hosts = len({host for host, _ in moment.gpus}) > 1
-    rows = []
-    for (host, address), sample in moment.gpus.items():
-        used, total = sample.memory_used, sample.memory_total
-        memory = Cell(f"{used / 2**30:.1f}/{total / 2**30:.0f} GiB", used) if used is not None and total else BLANK
-        peers = f"no peer access to {wording.listed(sample.no_peer_access)}" * bool(sample.no_peer_access)
-        trouble = ", ".join(filter(None, [gpu_trouble(sample), peers]))
-        rows.append([
-            Cell(f"{host} " * several_hosts + address.lstrip("0").removeprefix(":")),
-            Cell(wording.listed(users[host, address])) if users[host, address] else BLANK,
-            Cell(sample.name, style=MUTED), reading(sample.utilisation, "%"), memory, reading(sample.watts, " W"),
-            reading(sample.celsius, " °C"), sized(sample.pcie_rate, "/s"), sized(sample.nvlink_rate, "/s"),
-            Cell(trouble, style="red") if trouble else Cell("none", style=MUTED),
-        ])  # fmt: skip
-    return Table(_GPU_COLUMNS, rows)
+    return Table(_GPU_COLUMNS, [_gpu_row(sample, users[gpu], several_hosts) for gpu, sample in moment.gpus.items()])
+
+
+def _gpu_row(sample: ev.GpuSample, users: list[str], with_host: bool) -> list[Cell]:
+    def reading(value: int | None, unit: str) -> Cell:
+        return BLANK if value is None else Cell(f"{value}{unit}", value)
+
+    address, used, total = sample.address.lstrip("0").removeprefix(":"), sample.memory_used, sample.memory_total
+    peers = f"no peer access to {wording.listed(sample.no_peer_access)}" if sample.no_peer_access else ""
+    trouble = ", ".join(filter(None, [gpu_trouble(sample), peers]))
+    return [
+        Cell(f"{sample.host} {address}" if with_host else address),
+        worded(wording.listed(users)),
+        Cell(sample.name, style=MUTED),
+        reading(sample.utilisation, "%"),
+        Cell(f"{used / 2**30:.1f}/{total / 2**30:.0f} GiB", used) if used is not None and total else BLANK,
+        reading(sample.watts, " W"),
+        reading(sample.celsius, " °C"),
+        sized(sample.pcie_rate, "/s"),
+        sized(sample.nvlink_rate, "/s"),
+        Cell(trouble, style="red") if trouble else Cell("none", style=MUTED),
+    ]

@@ -11,11 +11,18 @@ from rich.text import Span, Text
 
 from tracetui.diagnosis import wording
 from tracetui.events import types as ev
+from tracetui.events.kinds import Severity
 
 MUTED = "bright_black"
 PLACE = "cyan"
 BLAME = "bold red"
-SEVERITY_COLOURS = {"deadlock": "red", "failure": "red", "mismatch": "magenta", "stall": "yellow", "note": "blue"}
+SEVERITY_COLOURS = {
+    Severity.DEADLOCK: "red",
+    Severity.FAILURE: "red",
+    Severity.MISMATCH: "magenta",
+    Severity.STALL: "yellow",
+    Severity.NOTE: "blue",
+}
 MOST_CHARACTERS = 4000
 
 
@@ -40,19 +47,26 @@ def joined(*parts: Text | str, between: str = "") -> Text:
     pieces: list[str] = []
     spans, at = [], 0
     for part in filter(None, parts):
-        at += len(between) * bool(pieces)
         piece = _one_line(part) if isinstance(part, str) else part.plain
         if isinstance(part, Text):
             if part.style:
                 spans.append(Span(at, at + len(piece), part.style))
             spans += [Span(at + start, at + end, style) for start, end, style in part.spans]
         pieces.append(piece)
-        at += len(piece)
+        at += len(piece) + len(between)
     return Text(between.join(pieces), end="", spans=spans)
 
 
 def dotted(*parts: Text | str) -> Text:
     return joined(*[piece for part in parts if part for piece in (plain(" · ", MUTED), part)][1:])
+
+
+def titled(title: str, *details: str) -> Text:
+    return dotted(plain(title, "bold"), *(plain(detail, MUTED) for detail in details))
+
+
+def named(who: str, blamed: bool) -> Text:
+    return plain(f"{who} ◀", BLAME) if blamed else plain(who, "bold")
 
 
 def fitted(text: Text, width: int, right: bool = False) -> Text:
@@ -85,6 +99,10 @@ def wrapped(text: Text, width: int, lead: Text | str = "") -> list[Text]:
     for line in lines:
         line.rstrip()
     return [joined(" " * lead.cell_len if number else lead, line) for number, line in enumerate(lines)]
+
+
+def remark_lines(remarks: Iterable[str], width: int) -> list[Text]:
+    return [line for remark in remarks for line in wrapped(plain(remark, MUTED), width)]
 
 
 def side_by_side(columns: list[list[Text]], width: int) -> list[Text]:

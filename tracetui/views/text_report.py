@@ -15,9 +15,9 @@ from tracetui.views import health, tables
 from tracetui.views.dumps import dump_lines
 from tracetui.views.finding import finding_lines
 from tracetui.views.moment import Moment
-from tracetui.views.sequence import Sequence
-from tracetui.views.table import Setting, Table, split
-from tracetui.views.text import MUTED, Lines, dotted, joined, plain, wrapped
+from tracetui.views.sequence import CollectiveSequence
+from tracetui.views.table import FittedTable, Table, split
+from tracetui.views.text import MUTED, Lines, dotted, joined, plain, remark_lines, wrapped
 
 MOST_ROWS = 24
 MOST_FINDINGS = 12
@@ -37,7 +37,7 @@ def _page(moment: Moment, width: int) -> Iterator[Text]:
     if more := moment.findings[MOST_FINDINGS:]:
         yield from (Text(), plain(f"{wording.plural(len(more), 'more finding')}: --json lists them all.", MUTED))
     if verdict := moment.verdict:
-        sequence = Sequence(moment)
+        sequence = CollectiveSequence(moment)
         yield from _section("Last collectives", sequence.lines(width) if sequence.divergence else [], width)
         until = moment.roster.ending.t + ev.SECOND if moment.roster.ending else moment.t
         dumps = [dump for dump in moment.recording.dumps() if verdict.began <= dump[0].first <= until]
@@ -48,35 +48,35 @@ def _page(moment: Moment, width: int) -> Iterator[Text]:
         replicas.rows.sort(key=lambda row: (not row[0].style, row[wait].value or 0))
     yield from _section("Replicas", _table(replicas, width, tables.replica_remarks(moment)), width)
     yield from _section("Did every replica run it?", _table(tables.functions(moment), width), width)
-    yield from _section(
-        "Collectives", _table(tables.collectives(moment)[0], width, health.timing_remarks(moment)), width
-    )
+    collectives, _ = tables.collectives(moment)
+    yield from _section("Collectives", _table(collectives, width, health.timing_remarks(moment)), width)
     yield from _section("GPUs", _table(tables.gpus(moment), width), width)
 
 
 def _opening(moment: Moment, width: int) -> Iterator[Text]:
-    recording, state = moment.recording, health.health(moment)
+    recording, job_health = moment.recording, health.health(moment)
     yield from wrapped(
         dotted(plain(health.program(moment), "bold"), health.strategy(moment), health.extent(moment)), width
     )
     imports = (member.milestones.get(MilestoneKind.IMPORTED) for member in moment.roster.members.values())
     versions = wording.listed(milestone.detail for milestone in imports if milestone)
     began = time.gmtime(recording.begin // ev.SECOND)
-    facts = [
+    details = [
         time.strftime("%Y-%m-%d %H:%M:%S UTC", began) if recording.begin else "",
         wording.duration(recording.end - recording.begin),
         wording.plural(moment.leader.steps, "step"),
         f"TensorFlow {versions}" if versions else "",
     ]
-    yield from wrapped(plain(" · ".join(filter(None, facts)), MUTED), width)
+    yield from wrapped(plain(" · ".join(filter(None, details)), MUTED), width)
     yield Text()
-    sentences = [] if moment.verdict else [state.sentence]
+    sentences = [] if moment.verdict else [job_health.sentence]
     if moment.running:
         sentences.append("The job is still running.")
     elif moment.verdict and moment.roster.finished:
         sentences.append(f"The job {wording.exit_status(moment.roster.finished.code)}.")
-    yield from wrapped(plain(" ".join(sentences)), width, plain(f"■ {state.word}  ", f"bold {state.colour}"))
-    yield from health.warning_lines(health.warnings(moment), width)
+    badge = plain(f"■ {job_health.badge}  ", f"bold {job_health.condition.colour}")
+    yield from wrapped(plain(" ".join(sentences)), width, badge)
+    yield from health.caveat_lines(health.caveats(moment), width)
 
 
 def _section(title: str, lines: list[Text], width: int) -> list[Text]:
@@ -89,8 +89,7 @@ def _table(table: Table, width: int, remarks: Iterable[str] = ()) -> list[Text]:
         return []
     lines: list[Text] = []
     for part in split(Table(table.columns, table.rows[:MOST_ROWS]), width):
-        setting = Setting(part, width)
-        lines += [*[Text()] * bool(lines), setting.heading(), *map(setting.line, part.rows)]
+        lines += [Text(), *FittedTable(part, width).lines()]
     if len(table.rows) > MOST_ROWS:
         lines.append(plain(f"and {len(table.rows) - MOST_ROWS:,} more: `tracetui replay` shows them all.", MUTED))
-    return lines + [line for remark in remarks for line in wrapped(plain(remark, MUTED), width)]
+    return lines[1:] + remark_lines(remarks, width)

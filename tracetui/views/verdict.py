@@ -5,18 +5,24 @@ from __future__ import annotations
 from collections import defaultdict
 
 from tracetui.diagnosis import wording
-from tracetui.events.types import Finding, Frames, Party
+from tracetui.events.types import Finding, Party
 
-_MOST_GROUPS = 4
+MOST_GROUPS = 4
+
+
+def alike(parties: list[Party]) -> list[list[Party]]:
+    """Those who do the same at the same lines are told once."""
+    groups = defaultdict(list)
+    for party in parties:
+        groups[party.doing, tuple(map(wording.place, party.frames))].append(party)
+    return list(groups.values())
 
 
 def _sides(parties: list[Party], mark: str) -> list[str]:
-    alike: dict[tuple[str, Frames], list[str]] = defaultdict(list)
-    for party in parties:
-        alike[party.doing, party.frames].append(f"{party.worker} {party.device}".strip())
     lines = []
-    for (doing, frames), names in list(alike.items())[:_MOST_GROUPS]:
-        lines.append(f"  {mark} {wording.listed(names)}: {doing}")
+    for group in alike(parties)[:MOST_GROUPS]:
+        names, frames = (f"{party.worker} {party.device}".strip() for party in group), group[0].frames
+        lines.append(f"  {mark} {wording.listed(names)}: {group[0].doing}")
         width = max((len(wording.place(frame)) for frame in frames), default=0)
         lines += [f"      {wording.place(frame):{width}}  {frame.text or frame.function}" for frame in frames]
     return lines

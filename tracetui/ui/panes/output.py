@@ -30,6 +30,8 @@ _LONGEST_NAME = 16
 
 
 class OutputLine(NamedTuple):
+    """A line as a worker printed it."""
+
     worker: str
     text: str
 
@@ -95,6 +97,8 @@ def labelled(worker: str, margin: int, text: Text) -> Text:
 
 
 class OutputPane(Pane):
+    """The job's output up to the moment, held at its newest line."""
+
     title = "Output"
     hints = (("/", "search"), ("w", "worker"))
     filter_prompt = "Search"
@@ -139,11 +143,11 @@ class OutputPane(Pane):
     def sheet(self, width: int, height: int) -> Sheet:
         self._load(height)
         lines = self._lines
-        chosen = [f"from {self.worker}" * bool(self.worker), f"holding “{self.filter}”" * bool(self.filter)]
+        chosen = [f"from {self.worker}" if self.worker else "", f"holding “{self.filter}”" if self.filter else ""]
         if not lines:
             scope = " ".join(filter(None, chosen))
             return Sheet.empty(f"No line {scope}." if scope else "The job has printed nothing so far.", width)
-        counted = wording.plural(len(lines), "line").replace(" ", "+ " if len(lines) >= self._wanted else " ")
+        counted = f"{len(lines):,}+ lines" if len(lines) >= self._wanted else wording.plural(len(lines), "line")
         head = [dotted(plain(counted, MUTED), *(plain(part, "yellow") for part in chosen))] if any(chosen) else []
         margin = margin_for(lines, self.session.moment)
         rows = [(line, cut) for line in lines for cut in _cuts(line.text, max(width - margin, 2))]

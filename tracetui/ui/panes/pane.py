@@ -29,6 +29,8 @@ class Sheet(NamedTuple):
 
 
 class Pane:
+    """What one tab shows. A new one subclasses this, and is listed in all_panes.py."""
+
     title = ""
     hints: tuple[tuple[str, str], ...] = ()
     """Keys for the footer, and what they do."""
@@ -40,6 +42,11 @@ class Pane:
         self.top = 0
         self.cursor: int | None = None
         self.filter = ""
+
+    @property
+    def available(self) -> bool:
+        """Whether it has a tab just now."""
+        return True
 
     def sheet(self, width: int, height: int) -> Sheet:
         raise NotImplementedError

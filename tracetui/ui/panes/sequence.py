@@ -1,27 +1,33 @@
-"""The members' last collectives, side by side."""
+"""The Sequence pane."""
 
 from __future__ import annotations
+
+from functools import lru_cache
 
 from rich.text import Text
 
 from tracetui.ui.panes.pane import Pane, Sheet
-from tracetui.views.sequence import Sequence
+from tracetui.views.moment import Moment
+from tracetui.views.sequence import CollectiveSequence
+
+
+@lru_cache(1)
+def _lines(moment: Moment, width: int) -> list[Text]:
+    return CollectiveSequence(moment).lines(width)
 
 
 class SequencePane(Pane):
+    """The members' last collectives, side by side."""
+
     title = "Sequence"
     hints = (("[ ]", "by collective"),)
-    _built: tuple[object, list[Text]] = (None, [])
     _scrolled = False
 
     def scroll(self, lines: int) -> None:
         self.top, self._scrolled = self.top + lines, True
 
     def sheet(self, width: int, height: int) -> Sheet:
-        key = self.session.moment, width
-        if key != self._built[0]:
-            self._built = key, Sequence(self.session.moment).lines(width)
-        lines = self._built[1]
+        lines = _lines(self.session.moment, width)
         if not lines:
             return Sheet.empty("No replica has entered a collective lately.", width)
         if not self._scrolled:

@@ -1,4 +1,4 @@
-"""The latest dump of stacks from before the moment. Choosing another dump moves the moment."""
+"""The Stacks pane."""
 
 from __future__ import annotations
 
@@ -7,13 +7,15 @@ from rich.text import Text
 from tracetui.diagnosis import wording
 from tracetui.ui.panes.pane import Pane, Sheet
 from tracetui.views.dumps import dump_lines
-from tracetui.views.text import MUTED, clock, dotted, plain
+from tracetui.views.text import clock, dotted, plain, titled
 
 _PATIENCE = 15
 """Seconds to wait for stacks that were asked for."""
 
 
 class StacksPane(Pane):
+    """The latest dump of stacks from before the moment. Choosing another dump moves the moment."""
+
     title = "Stacks"
     hints = ((", .", "other dumps"), ("x", "all frames"))
     unfolded = False
@@ -35,7 +37,7 @@ class StacksPane(Pane):
         times = [dump[-1].first for dump in self.session.recording.dumps()]
         return times, sum(t <= self.session.playhead.t for t in times)
 
-    def turn(self, direction: int) -> None:
+    def step_dump(self, direction: int) -> None:
         times, taken = self._times()
         if times:
             self.session.playhead.seek(times[min(max(taken - 1 + direction, 0), len(times) - 1)])
@@ -49,21 +51,20 @@ class StacksPane(Pane):
         if not taken:
             why = "No stacks have been taken. That happens by itself when the job stalls."
             if times:
-                why = (
-                    f"The first stacks were taken at {clock(times[0] - session.recording.begin)}: press . to go there."
-                )
-            return Sheet.empty(
-                why + " Press s to take them now." * session.controls_job, width, [waiting] * bool(waiting)
-            )
+                first = clock(times[0] - session.recording.begin)
+                why = f"The first stacks were taken at {first}: press . to go there."
+            if session.controls_job:
+                why += " Press s to take them now."
+            return Sheet.empty(why, width, [waiting] if waiting else [])
         dump = session.recording.dumps()[taken - 1]
         key = dump, width, self.unfolded, moment.verdict
         if key != self._built[0]:
             self._built = key, dump_lines(moment, dump, width, self.unfolded)
         age = moment.t - times[taken - 1]
-        facts = [
+        details = [
             f"taken at {clock(times[taken - 1] - session.recording.begin)}",
             f"{wording.duration(age)} earlier" if age else "",
             wording.listed(stacks.method for stacks in session.recording.stacks(dump) if stacks.method),
         ]
-        head = dotted(plain(f"Dump {taken} of {len(times)}", "bold"), *(plain(fact, MUTED) for fact in facts), waiting)
+        head = dotted(titled(f"Dump {taken} of {len(times)}", *details), waiting)
         return Sheet.of(self._built[1], [head, Text()])

@@ -1,4 +1,4 @@
-"""The panes that are tables: collectives, replicas and GPUs."""
+"""The panes that are tables: collectives, replicas, functions and GPUs."""
 
 from __future__ import annotations
 
@@ -6,15 +6,18 @@ from rich.text import Text
 
 from tracetui.events import types as ev
 from tracetui.model.roster import natural
+from tracetui.recording.blocks import BlockKind
 from tracetui.ui.panes.pane import Pane, Sheet
 from tracetui.ui.session import Session
 from tracetui.views import collective_search, health, source, tables
-from tracetui.views.moment import Moment, user_frames
-from tracetui.views.table import Setting, Table
-from tracetui.views.text import MUTED, plain, wrapped
+from tracetui.views.moment import Moment, on_gpu, user_frames
+from tracetui.views.table import FittedTable, Table
+from tracetui.views.text import MUTED, plain, remark_lines, wrapped
 
 
 class TablePane(Pane):
+    """A table with a cursor, which can be sorted and filtered."""
+
     hints: tuple[tuple[str, str], ...] = (("/", "filter"), ("o", "sort"))
     filter_prompt = "Filter"
     nothing = ""
@@ -26,8 +29,8 @@ class TablePane(Pane):
         self._sort: int | None = None
         self._reversed = False
         self._order: list[int] = []
-        self._built: tuple[Moment, Table] | None = None
-        self._set: tuple[Table, int, Setting] | None = None
+        self._fitted = FittedTable(Table([], []), 0)
+        self._fitted_for: tuple[Moment, int] | None = None
 
     def table(self, moment: Moment) -> Table:
         raise NotImplementedError
@@ -41,17 +44,17 @@ class TablePane(Pane):
         return self._order[self.cursor or 0] if self._order else None
 
     def sort_by_next(self) -> None:
-        shown = list(self._set[2].widths) if self._set else []
-        self._sort, self._reversed = next((n for n in shown if self._sort is None or n > self._sort), None), False
+        later = (number for number in self._fitted.widths if self._sort is None or number > self._sort)
+        self._sort, self._reversed = next(later, None), False
 
     def reverse(self) -> None:
         self._reversed = not self._reversed
 
     def click_head(self, x: int) -> None:
-        column = self._set[2].column_at(x) if self._set else None
+        column = self._fitted.column_at(x)
         self._sort, self._reversed = column, column == self._sort and not self._reversed
 
-    def _arrange(self, table: Table) -> None:
+    def _arrange(self, table: FittedTable) -> None:
         wanted, rows = self.filter.casefold(), table.rows
         order = [n for n, row in enumerate(rows) if not wanted or any(wanted in c.text.casefold() for c in row)]
         if (column := self._sort) is not None and column < len(table.columns):
@@ -64,29 +67,25 @@ class TablePane(Pane):
 
     def sheet(self, width: int, height: int) -> Sheet:
         moment = self.session.moment
-        if self._built is None or self._built[0] is not moment:
-            self._built = moment, self.table(moment)
-        table = self._built[1]
+        if self._fitted_for != (moment, width):
+            self._fitted, self._fitted_for = FittedTable(self.table(moment), width), (moment, width)
+        table = self._fitted
         self._arrange(table)
         if self.chosen is None:
             why = f"No row holds “{self.filter}”. Esc clears the filter." if table.rows else self.nothing
             return Sheet.empty(why, width)
-        if self._set is None or self._set[0] is not table or self._set[1] != width:
-            self._set = table, width, Setting(table, width)
-        setting, order = self._set[2], self._order
-        filtered = f"{len(order):,} of {len(table.rows):,} rows hold “{self.filter}”"
-        head = [*[plain(filtered, "yellow")] * bool(self.filter), setting.heading(self._sort)]
-        rest = setting.left_out(table.rows[self.chosen])
+        order, head = self._order, [table.heading(self._sort)]
+        if self.filter:
+            head.insert(0, plain(f"{len(order):,} of {len(table.rows):,} rows hold “{self.filter}”", "yellow"))
+        rest = table.left_out(table.rows[self.chosen])
         foot = [*(wrapped(rest, width) if rest else ()), *self.foot(self.chosen, width)]
         foot = [plain("╌" * width, MUTED), *foot] if foot else []
-        return Sheet(len(order), lambda number: setting.line(table.rows[order[number]]), head, foot)
-
-
-def _remarks(remarks: list[str], width: int) -> list[Text]:
-    return [line for remark in remarks for line in wrapped(plain(remark, MUTED), width)]
+        return Sheet(len(order), lambda number: table.line(table.rows[order[number]]), head, foot)
 
 
 class CollectivesPane(TablePane):
+    """The cost of the collectives at each call site."""
+
     title = "Collectives"
     hints = (*TablePane.hints, ("⏎", "show one"))
     nothing = "No collective has finished yet. Replicas that never communicate have none."
@@ -98,18 +97,18 @@ class CollectivesPane(TablePane):
 
     def foot(self, row: int, width: int) -> list[Text]:
         cited = map(source.cited, user_frames(self._sites[row])[:1])
-        return [*cited, *_remarks(health.timing_remarks(self.session.moment), width)]
+        return [*cited, *remark_lines(health.timing_remarks(self.session.moment), width)]
 
     def select_latest(self) -> bool:
         if self.chosen is None:
             return False
-        session = self.session
-        return session.select(
-            collective_search.preceding(session.recording, session.playhead.t, site=self._sites[self.chosen].id)
-        )
+        session, site = self.session, self._sites[self.chosen]
+        return session.select(collective_search.preceding(session.recording, session.playhead.t, site=site.id))
 
 
 class ReplicasPane(TablePane):
+    """Each replica's counts, and where its time went."""
+
     title = "Replicas"
     nothing = "No process has reported yet."
 
@@ -117,10 +116,12 @@ class ReplicasPane(TablePane):
         return tables.replicas(moment)
 
     def foot(self, row: int, width: int) -> list[Text]:
-        return _remarks(tables.replica_remarks(self.session.moment), width)
+        return remark_lines(tables.replica_remarks(self.session.moment), width)
 
 
 class FunctionsPane(TablePane):
+    """Which replicas ran each function."""
+
     title = "Functions"
     nothing = "No function has returned yet. Once one has, this says which replicas ran it."
 
@@ -128,12 +129,19 @@ class FunctionsPane(TablePane):
         return tables.functions(moment)
 
     def foot(self, row: int, width: int) -> list[Text]:
-        return _remarks(tables.replica_remarks(self.session.moment), width)
+        return remark_lines(tables.replica_remarks(self.session.moment), width)
 
 
 class GpusPane(TablePane):
+    """NVML's readings."""
+
     title = "GPUs"
     nothing = "No GPU has been sampled by this time. `tracetui doctor` checks that the driver answers."
+
+    @property
+    def available(self) -> bool:
+        recording = self.session.recording
+        return bool(recording.index[BlockKind.GPUS]) or any(map(on_gpu, recording.roster.layout.lanes))
 
     def table(self, moment: Moment) -> Table:
         return tables.gpus(moment)

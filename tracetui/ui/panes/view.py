@@ -6,58 +6,57 @@ from collections.abc import Callable
 
 from rich.text import Text
 from textual import events
+from textual.geometry import Size
+from textual.scroll_view import ScrollView
 
 from tracetui.ui.canvas import Canvas
 from tracetui.ui.panes.pane import Pane
-from tracetui.views.text import MUTED, fitted, joined, plain
-
-_WHEEL_LINES = 3
+from tracetui.views.text import fitted, joined, plain
 
 
-class PaneView(Canvas):
+class PaneView(Canvas, ScrollView, can_focus=False, inherit_bindings=False):
+    """A pane's lines. Textual handles the wheel and the scrollbar, and each pane keeps its own place."""
+
     def __init__(self, pane: Pane, changed: Callable[[], None]) -> None:
         super().__init__("pane")
         self.pane, self._changed = pane, changed
         self.room = 1
         """How many lines of the body are in view."""
-        self._head = self._length = 0
+        self._head = self._height = 0
 
     def draw(self, width: int, height: int) -> None:
         pane, inner = self.pane, max(width - 3, 1)
         sheet = pane.sheet(inner, height)
         foot = sheet.foot[: max(height - len(sheet.head) - 3, 0)]
-        self._head, self._length = len(sheet.head), sheet.length
+        self._head, self._height = len(sheet.head), height
         room = self.room = max(height - len(sheet.head) - len(foot), 1)
         pane.place(sheet.length, room)
-        thumb = max(room * room // max(sheet.length, 1), 1)
-        above = round((room - thumb) * pane.top / max(sheet.length - room, 1))
-        body = []
-        for y, number in enumerate(range(pane.top, pane.top + room)):
-            chosen = number == pane.cursor and number < sheet.length
-            text = fitted(sheet.line(number) if number < sheet.length else Text(), inner)
-            line = joined(plain("▌", "blue") if chosen else " ", text, " ")
-            line.stylize_before("on black" if chosen else "")
-            bar = plain("┃", "blue") if above <= y < above + thumb else plain("│", MUTED)
-            body.append(joined(line, bar) if sheet.length > room else line)
-        self.show([*(joined(" ", line) for line in sheet.head), *body, *(joined(" ", fitted(f, inner)) for f in foot)])
+        self.virtual_size = Size(inner, height + max(sheet.length - room, 0))
+        self.set_scroll(0, pane.top)
+        self.scroll_target_y = self.vertical_scrollbar.position = pane.top
+        lines = [joined(" ", line) for line in sheet.head]
+        for number in range(pane.top, pane.top + room):
+            line = fitted(sheet.line(number), inner) if number < sheet.length else Text()
+            if line and number == pane.cursor:
+                line = joined(plain("▌", "blue"), line, " ")
+                line.stylize_before("on black")
+                lines.append(line)
+            else:
+                lines.append(joined(" ", line))
+        self.show([*lines, *(joined(" ", fitted(line, inner)) for line in foot)])
 
-    def scroll_by(self, lines: int) -> None:
-        self.pane.scroll(lines)
+    def watch_scroll_y(self, old_value: float, new_value: float) -> None:
+        if self.size.height == self._height:  # otherwise a resize moved it, and not the user
+            lines = round(new_value) - round(old_value)
+            if self.pane.cursor is not None:
+                self.pane.top += lines
+            self.pane.scroll(lines)
         self._changed()
 
-    def on_mouse_scroll_up(self) -> None:
-        self.scroll_by(-_WHEEL_LINES)
-
-    def on_mouse_scroll_down(self) -> None:
-        self.scroll_by(_WHEEL_LINES)
-
     def on_click(self, event: events.Click) -> None:
-        pane, y = self.pane, event.y - self._head
-        here = pane.top if pane.cursor is None else pane.cursor
+        y = event.y - self._head
         if y == -1:
-            pane.click_head(event.x - 1)
-            self._changed()
-        elif 0 <= y < self.room and event.x == self.size.width - 1:
-            self.scroll_by(self._length * y // max(self.room - 1, 1) - here)
-        elif 0 <= y < self.room and pane.cursor is not None:
-            self.scroll_by(pane.top + y - here)
+            self.pane.click_head(event.x - 1)
+        elif 0 <= y < self.room and self.pane.cursor is not None:
+            self.pane.cursor = self.pane.top + y
+        self._changed()

@@ -13,7 +13,7 @@ from textual.color import Color
 
 from tracetui.model.timeline import Ints, Mix, State
 from tracetui.ui.canvas import Line
-from tracetui.ui.theme import Palette
+from tracetui.ui.theme import ColourScheme
 from tracetui.views.states import LOOKS
 
 BARS = " ▁▂▃▄▅▆▇"
@@ -36,25 +36,25 @@ def codes(mix: Mix, urgent: NDArray[np.bool_]) -> Ints:
 
 
 @cache
-def look(code: int, palette: Palette | None) -> tuple[str, Style]:
-    """With no palette there is no colour, and so whatever took most of the cell gives its glyph."""
+def look(code: int, scheme: ColourScheme | None) -> tuple[str, Style]:
+    """With no colour scheme, whatever took most of the cell gives its glyph."""
     state, height = divmod(code % FADED, len(BARS))
     behind = LOOKS[State(state)]
-    bar = height > (0 if palette else _TOP // 2) or state == State.COMPUTE
+    bar = height > (0 if scheme else _TOP // 2) or state == State.COMPUTE
     glyph = "◆" if code & ARRIVAL else "│" if code & PLAYHEAD else BARS[height] if bar else behind.glyph
-    if palette is None:
+    if scheme is None:
         return glyph, Style(dim=bool(code & FADED))
-    page, ink = palette.colour("background"), palette.colour(LOOKS[State.COMPUTE].colour if bar else behind.colour)
-    paper = Color.parse(palette.tints.get(behind.colour, page) if bar or code >= PLAYHEAD else page)
+    page, ink = Color.parse(scheme.background), scheme.colour(LOOKS[State.COMPUTE].colour if bar else behind.colour)
+    paper = Color.parse(scheme.tints.get(behind.colour, page) if bar or code >= PLAYHEAD else page)
     if code & FADED:
         ink, paper = ink.blend(page, _FADE), paper.blend(page, _FADE)
-    return glyph, Style(color=palette.foreground if code >= PLAYHEAD else ink.rich_color, bgcolor=paper.rich_color)
+    return glyph, Style(color=scheme.foreground if code >= PLAYHEAD else ink.rich_color, bgcolor=paper.rich_color)
 
 
-def drawn(row: list[int], palette: Palette | None) -> Line:
-    runs = ((look(code, palette), len(list(run))) for code, run in groupby(row))
+def drawn(row: list[int], scheme: ColourScheme | None) -> Line:
+    runs = ((look(code, scheme), len(list(run))) for code, run in groupby(row))
     return [Segment(glyph * length, style) for (glyph, style), length in runs]
 
 
-def sample(state: State, palette: Palette | None) -> Segment:
-    return Segment(*look(state * len(BARS) or _TOP, palette))
+def sample(state: State, scheme: ColourScheme | None) -> Segment:
+    return Segment(*look(state * len(BARS) or _TOP, scheme))

@@ -14,15 +14,17 @@ _LEAST_ODD = 0.08
 """The share of its time that a lane must spend differently from the typical one."""
 
 
-class Row(NamedTuple):
+class LaneGroup(NamedTuple):
+    """The lanes that share one row of the screen, by number."""
+
     lanes: list[int]
     alike: bool = True
 
 
-def fold(spent: Mix, situations: Sequence[Hashable], blamed: Collection[int], room: int) -> list[Row]:
+def fold(spent: Mix, situations: Sequence[Hashable], blamed: Collection[int], room: int) -> list[LaneGroup]:
     """`spent` is by lane and state. Lanes in different situations share a row only if there is no other way."""
     if len(spent) <= room:
-        return [Row([lane]) for lane in range(len(spent))]
+        return [LaneGroup([lane]) for lane in range(len(spent))]
     shares = spent / np.maximum(spent.sum(axis=1, keepdims=True), 1)
     distance = np.abs(shares - np.median(shares, axis=0)).sum(axis=1) / 2
     is_odd = (distance > max(_LEAST_ODD, 4 * float(np.median(distance)))).tolist()
@@ -33,12 +35,12 @@ def fold(spent: Mix, situations: Sequence[Hashable], blamed: Collection[int], ro
     if len(groups) > room:
         largest = max(groups[room - 2 :], key=len)
         rest = [lane for group in groups[room - 2 :] if group is not largest for lane in group]
-        return [*map(Row, groups[: room - 2]), Row(rest, alike=False), Row(largest)]
+        return [*map(LaneGroup, groups[: room - 2]), LaneGroup(rest, alike=False), LaneGroup(largest)]
     rows, spare = [], room - len(groups)
     for group in groups:
         if is_odd[group[0]]:
             group.sort(key=lambda lane: -round(distance[lane], 1))
         singles = min(spare, len(group) - 1)
-        rows += [*(Row([lane]) for lane in group[:singles]), Row(group[singles:])]
+        rows += [*(LaneGroup([lane]) for lane in group[:singles]), LaneGroup(group[singles:])]
         spare -= singles
     return rows

@@ -14,6 +14,7 @@ from tracetui.events.kinds import Severity
 from tracetui.model.timeline import Ints
 from tracetui.recording.reader import Recording
 from tracetui.ui.canvas import Line
+from tracetui.views.health import is_wait
 from tracetui.views.text import MUTED, SEVERITY_COLOURS, clock, console
 
 _SPARKS = "▁▂▃▄▅▆▇█"
@@ -47,7 +48,7 @@ class Ruler:
 def extents(recording: Recording) -> Iterator[tuple[ev.Finding, int, int]]:
     """Each finding, the most important last, with the time that it covers. Only a wait has a length."""
     for finding in reversed(recording.roster.findings()):
-        if finding.severity in ("stall", "deadlock"):
+        if is_wait(finding):
             yield finding, finding.began, finding.cleared or recording.end
         else:
             t = finding.raised if finding.severity == Severity.NOTE else finding.began

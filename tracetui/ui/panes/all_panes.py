@@ -1,0 +1,15 @@
+"""Every pane, in the order of the tabs."""
+
+from tracetui.ui.panes import output, selection, sequence, stacks, tables, verdict
+
+PANES = (
+    verdict.VerdictPane,
+    tables.CollectivesPane,
+    tables.ReplicasPane,
+    tables.FunctionsPane,
+    sequence.SequencePane,
+    stacks.StacksPane,
+    output.OutputPane,
+    tables.GpusPane,
+    selection.SelectionPane,
+)
