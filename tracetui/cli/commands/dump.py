@@ -16,7 +16,7 @@ from tracetui.collector.processes.registry import task_of
 from tracetui.collector.processes.untraced import is_python
 from tracetui.collector.source_code import Sources
 from tracetui.diagnosis import wording
-from tracetui.diagnosis.activity import doing, observations
+from tracetui.diagnosis.occupation import doing, observations
 from tracetui.diagnosis.snapshot import Snapshot
 from tracetui.errors import UserError
 from tracetui.events import types as ev

@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections import defaultdict
 
 from tracetui.diagnosis import wording
-from tracetui.diagnosis.activity import left_the_loop
+from tracetui.diagnosis.occupation import left_the_loop
 from tracetui.diagnosis.snapshot import Snapshot
 from tracetui.events.types import Frame, Site, Span
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from tracetui.diagnosis import wording
-from tracetui.diagnosis.activity import doing, observations
+from tracetui.diagnosis.occupation import doing, observations
 from tracetui.diagnosis.rules import transport
 from tracetui.diagnosis.snapshot import MOST_PARTIES, WHILE_PREPARING, Snapshot
 from tracetui.events import types as ev

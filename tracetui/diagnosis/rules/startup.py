@@ -6,7 +6,7 @@ from collections import Counter, defaultdict
 from itertools import pairwise
 
 from tracetui.diagnosis import wording
-from tracetui.diagnosis.activity import doing
+from tracetui.diagnosis.occupation import doing
 from tracetui.diagnosis.snapshot import BEFORE_LEARNING, MOST_PARTIES, STALL_FLOOR, Snapshot, nearest
 from tracetui.events import types as ev
 from tracetui.events.types import SECOND, Finding, Span, Task

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable
 
 from tracetui.diagnosis import wording
-from tracetui.diagnosis.activity import doing
+from tracetui.diagnosis.occupation import doing
 from tracetui.diagnosis.snapshot import MOST_PARTIES, Snapshot, describe, label
 from tracetui.events import types as ev
 from tracetui.model.live import Collective

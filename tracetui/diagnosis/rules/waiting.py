@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from tracetui.diagnosis import wording
-from tracetui.diagnosis.activity import doing, left_the_loop, observations
+from tracetui.diagnosis.occupation import doing, left_the_loop, observations
 from tracetui.diagnosis.rules import transport
 from tracetui.diagnosis.snapshot import MOST_PARTIES, Snapshot, cited, describe, label
 from tracetui.events import types as ev
