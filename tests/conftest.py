@@ -1,8 +1,12 @@
 import signal
+from contextlib import closing, suppress
 
 import pytest
-from harness import Jobs
+from harness import Jobs, failed_rules
 from hypothesis import settings
+
+from tracetui.errors import UserError
+from tracetui.recording.reader import Recording
 
 settings.register_profile("quick", derandomize=True, max_examples=100, deadline=None, database=None)
 settings.register_profile("long", max_examples=20_000, deadline=None)
@@ -18,3 +22,6 @@ def jobs(tmp_path):
     started = Jobs(tmp_path)
     yield started
     started.close()
+    for path in tmp_path.rglob("*.ttrace"):  # a rule that raises harms no job, so nothing else would show it
+        with suppress(UserError), closing(Recording(path)) as recording:
+            assert failed_rules(recording.roster) == []

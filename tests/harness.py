@@ -14,6 +14,7 @@ import psutil
 
 from tracetui.errors import UserError
 from tracetui.events import types as ev
+from tracetui.events.kinds import FindingKind
 from tracetui.job.control import LocalControl, running_jobs
 from tracetui.recording.reader import Recording
 
@@ -92,6 +93,10 @@ def lines_of(parties):
 
 def counts(facts):
     return [(r["steps"], r["collectives"]) for worker in facts["workers"] for r in worker["replicas"]]
+
+
+def failed_rules(roster):
+    return [finding.summary for finding in roster.findings() if finding.kind == FindingKind.RULE_FAILED]
 
 
 def is_gone(process):

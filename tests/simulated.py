@@ -1,5 +1,7 @@
 """Jobs made of events, for testing the model, the rules and the hub without TensorFlow."""
 
+from harness import failed_rules
+
 from tracetui.analysis.engine import Engine
 from tracetui.events import types as ev
 from tracetui.events.types import SECOND
@@ -24,6 +26,7 @@ class Simulated:
         self.path, self.now, self.size, self.host = path, start, workers, host
         self.local = range(workers) if local is None else local
         self.instance = 100
+        self.rules_may_fail = False
         self._open = []
         self.cluster = {f"worker:{n}": f"node-{n}:2222" for n in range(workers)}
         self.add(ev.Job(t=start, command=["python", "train.py"], host=host, version="test"))
@@ -80,6 +83,11 @@ class Simulated:
             self._open = [*self._open, (n + 1, site, GROUP, self.instance + ahead, 0, self.now, self.now, 0, status)]
         self.engine.model.set_open(0, self._open)
 
+    def enter(self, track, site, flags=0):
+        """An activity that does not end."""
+        self._open = [*self._open, (track, site, 0, 1, flags, self.now, 0, 0, ev.OPEN)]
+        self.engine.model.set_open(0, self._open)
+
     def release(self):
         self.engine.add_spans([(*row[: ev.END], self.now, ev.DONE) for row in self._open])
         self._open, self.instance = [], self.instance + 1
@@ -91,6 +99,7 @@ class Simulated:
         while self.now < until:
             self.now = min(self.now + SECOND // 4, until)
             self.engine.review(self.now)
+        assert self.rules_may_fail or not failed_rules(self.engine.roster)
         return self.standing()
 
     def standing(self):

@@ -62,6 +62,6 @@ def test_a_healthy_job_gets_no_alarm(jobs, name):
     run = start(jobs, name)
     assert run.finish() == 0
     facts = run.report()
-    assert [f["summary"] for f in facts["findings"] if f["severity"] != "note" and not f["cleared"]] == []
+    assert [f["summary"] for f in facts["findings"] if f["severity"] != "note"] == []
     steps = [steps for steps, collectives in counts(facts) if steps or collectives]
     assert steps == steps[:1] * (CASES[name].get("replicas") or len(CASES[name]["tasks"]))

@@ -1,4 +1,4 @@
-"""The questions that rules ask of the model: who is missing, who is waiting, and for how long is too long."""
+"""The questions that rules ask of the model: who is missing, who is waiting, and how long is too long."""
 
 from __future__ import annotations
 
@@ -6,35 +6,27 @@ from collections import defaultdict
 from collections.abc import Iterable
 from functools import cached_property
 
-from tracetui.diagnosis import wording
+from tracetui.diagnosis import thresholds
+from tracetui.diagnosis.facts import AboutCollective, Scope
 from tracetui.events import types as ev
-from tracetui.events.types import SECOND, Frames, Party, Span
-from tracetui.model.live import Collective, Model
-from tracetui.model.roster import Lane, Member, natural
-
-STALL_FLOOR = 5 * SECOND
-BEFORE_LEARNING = 20 * SECOND
-WHILE_PREPARING = 300 * SECOND
-"""How long a member may be busy importing, tracing or compiling before it is named all the same."""
-MOST_PARTIES = 64
-_FRAMES_PER_FILE = 3
-_LONGEST_CLOSE = 70 * SECOND
-"""Freeing a tf.data iterator may wait for its autotuner, which sleeps for up to a minute."""
-_GRACEFUL_END = 60 * SECOND
-
-
-def _order(lane: Lane) -> tuple[bool, list[str]]:
-    return natural(str(lane))
+from tracetui.events.kinds import MilestoneKind, SiteKind
+from tracetui.events.types import Span
+from tracetui.model.live import Collective, Model, Progress
+from tracetui.model.roster import Lane, Member, in_order, trains
 
 
 class Snapshot:
-    def __init__(self, model: Model, now: int, stall_after: int) -> None:
-        model.settle()
+    """Some of a job's processes at one time: usually one team, whose progress is its own."""
+
+    def __init__(self, model: Model, now: int, stall_after: int, members: Iterable[Member]) -> None:
         self.model = model
         self.roster = model.roster
         self.layout = model.roster.layout
         self.now = now
         self.stall_after = stall_after
+        self.members = list(members)
+        self.living = [member for member in self.members if not member.helper and not member.exit]
+        self._tracks = {track.id for member in self.members for track in member.tracks}
 
     def site(self, span: Span) -> ev.Site:
         return self.roster.site(span.site)
@@ -42,180 +34,124 @@ class Snapshot:
     def lane(self, span: Span) -> Lane:
         return self.roster.lane(span.track)
 
-    def name(self, lane: Lane) -> str:
-        """A worker with one replica goes by its own name."""
-        if len(self.layout.lanes_of_worker.get(lane.worker, ())) < 2 or not lane.device:
-            return lane.worker
-        return f"replica {self.layout.replica_ids.get(lane)} ({lane})"
+    def owner(self, span: Span) -> Member:
+        return self.roster.owner(span.track)
 
-    def names(self, lanes: Iterable[Lane]) -> list[str]:
-        """Where several replicas of one worker are meant, their devices would only lengthen the sentence."""
-        by_worker = defaultdict(list)
-        for lane in sorted(set(lanes), key=_order):
-            by_worker[lane.worker].append(lane)
-        names = []
-        for worker, own in by_worker.items():
-            if len(own) == len(self.layout.lanes_of_worker.get(worker, ())):
-                names.append(worker)
-            else:
-                names += (
-                    [self.name(own[0])]
-                    if len(own) == 1
-                    else [f"replica {self.layout.replica_ids.get(lane)}" for lane in own]
-                )
-        return names
+    @cached_property
+    def workers(self) -> dict[str, Member]:
+        """Each worker's main process. Outside a cluster, every team has its own worker:0."""
+        return self.layout.workers | self.layout.main_processes(self.members)
+
+    def scope(self, spans: Iterable[Span] = (), workers: Iterable[str] = ()) -> Scope:
+        named: list[int | str] = [self.workers[name].id if name in self.workers else name for name in workers]
+        return frozenset([*named, *(self.owner(span).id for span in spans)])
+
+    def about(self, spans: list[Span], missing: Iterable[Lane] = ()) -> AboutCollective:
+        scope = self.scope(spans, (lane.worker for lane in missing))
+        return {"began": min(span.begin for span in spans), "scope": scope, "spans": spans}
+
+    def attempt_at(self, t: int) -> Scope:
+        """The processes that ran at that time, and workers that had yet to start. A restart begins afresh."""
+        begun = {member.worker for member in self.members if member.started <= t and not member.helper}
+        running = [member for member in self.members if not member.exit or member.exit.t >= t]
+        return frozenset(member.id for member in running if member.started <= t or member.worker not in begun)
+
+    @cached_property
+    def everyone(self) -> Scope:
+        return frozenset(member.id for member in self.living)
+
+    @cached_property
+    def progress(self) -> Progress:
+        own = [self.model.progress_of[member.id] for member in self.members] or [Progress()]
+        latest = max(own, key=lambda progress: progress.anything)
+        step, collective = max(p.step for p in own), max(p.collective for p in own)
+        return Progress(latest.anything, latest.site, step, collective, any(p.repeats for p in own))
+
+    def own(self, collectives: Iterable[Collective]) -> list[Collective]:
+        return [collective for collective in collectives if not self._tracks.isdisjoint(collective.rows)]
 
     @cached_property
     def pending(self) -> list[Collective]:
-        return self.model.pending()
+        return self.own(self.model.pending())
+
+    @cached_property
+    def failed(self) -> list[Collective]:
+        return self.own(self.model.failed_collectives)
 
     @cached_property
     def _activities(self) -> dict[int, list[Span]]:
         by_process = defaultdict(list)
-        spans = sorted(self.model.activities(), key=lambda span: span.begin)
+        spans = sorted((s for s in self.model.activities() if s.track in self._tracks), key=lambda span: span.begin)
         # A coordinator's thread for a dead worker waits an hour for its return, and holds nothing up.
-        served = {span.instance: self.site(span).name for span in spans if self.site(span).kind == "closure"}
-        idle = {thread for thread, name in served.items() if (worker := self.layout.workers.get(name)) and worker.exit}
+        served = {span.instance: self.site(span).name for span in spans if self.site(span).kind == SiteKind.CLOSURE}
+        idle = {thread for thread, name in served.items() if name in self.workers and self.workers[name].exit}
         for span in spans:
-            if span.track in self.roster.tracks and span.instance not in idle:
-                by_process[self.roster.tracks[span.track].process].append(span)
+            if span.instance not in idle:
+                by_process[self.owner(span).id].append(span)
         return by_process
 
     def activities(self, member: Member) -> list[Span]:
         """Outermost first."""
         return self._activities.get(member.id, [])
 
-    def inside(self, member: Member, *kinds: str) -> Span | None:
+    def inside(self, member: Member, *kinds: SiteKind) -> Span | None:
         return next((span for span in reversed(self.activities(member)) if self.site(span).kind in kinds), None)
-
-    @cached_property
-    def living(self) -> list[Member]:
-        return [member for member in self.roster.members.values() if not member.helper and not member.exit]
-
-    def anyone_blocked(self) -> bool:
-        """After a failure. A process outside any cluster needs nobody, so its work is its own."""
-        waits = (m.error("uncaught") or (m.task and (self.activities(m) or m.stopped)) for m in self.living)
-        return any(waits) or any(self.now - collective.began > SECOND for collective in self.pending[:1])
 
     def told_to_end(self, t: int) -> bool:
         ending = self.roster.ending
-        return ending is not None and t >= ending.t - SECOND and self.model.progress < ending.t + _GRACEFUL_END
+        if ending is None or t < ending.t - thresholds.SETTLED:
+            return False
+        return self.progress.anything < ending.t + thresholds.GRACEFUL_END
 
     def observed(self, worker: str) -> bool:
         """Whether silence from this worker means that it did nothing."""
-        member = self.layout.workers.get(worker)
-        if member is None or not member.process.traced or member.out_of_contact or "no-log" in member.milestones:
+        member = self.workers.get(worker)
+        if member is None or not member.process.traced:
             return False
-        return not member.gap_at or any(
-            self.model.histories[t.id].last_collective > member.gap_at for t in member.tracks
-        )
+        if member.out_of_contact or MilestoneKind.NO_LOG in member.milestones:
+            return False
+        return not member.gap_at or self.model.progress_of[member.id].collective > member.gap_at
 
-    def threshold(self, site: int, track: int) -> float:
+    def threshold(self, site: int, member: Member, group: int = 0) -> float:
+        """How long this member may take at this site."""
         if self.stall_after:
             return self.stall_after
-        if not self.model.repeats:
-            return BEFORE_LEARNING
-        return max(STALL_FLOOR, 2 * self.model.longest(site, self.now), 2 * self.model.step_period(track))
+        if not self.progress.repeats:
+            return thresholds.BEFORE_LEARNING
+        usual = max([self.model.longest(site, group, self.now), *(self.model.step_period(t.id) for t in member.tracks)])
+        return max(thresholds.STALL_FLOOR, thresholds.USUAL_FACTOR * usual)
 
     def closing_input(self, member: Member) -> bool:
-        span = self.inside(member, "input")
+        span = self.inside(member, SiteKind.INPUT)
         return span is not None and self.site(span).name == "close"
 
     def preparing(self, member: Member) -> float:
         """The least patience that this member is owed, if it is importing, tracing, compiling or closing its input."""
-        if self.inside(member, "import"):
-            return WHILE_PREPARING if member.busy else BEFORE_LEARNING * 3
+        if self.inside(member, SiteKind.IMPORT):
+            return thresholds.WHILE_PREPARING if member.busy else thresholds.IDLE_IMPORT
         if self.closing_input(member):
-            return _LONGEST_CLOSE
-        call = self.inside(member, "call", "session")
-        if self.inside(member, "trace") or (call and not self.model.calls[call.site]):
-            warming_up = max((self.model.histories[track.id].steps for track in member.tracks), default=0) < 2
-            if member.busy and (warming_up or not self.stall_after):
-                return WHILE_PREPARING if warming_up else BEFORE_LEARNING
-        return 0
+            return thresholds.CLOSING_INPUT
+        call = self.inside(member, SiteKind.CALL, SiteKind.SESSION)
+        compiling = call is not None and not self.model.calls[call.site]
+        if not member.busy or not (compiling or self.inside(member, SiteKind.TRACE)):
+            return 0
+        if self.model.steps(member) < thresholds.WARM_UP_STEPS:
+            return thresholds.WHILE_PREPARING
+        return 0 if self.stall_after else thresholds.BEFORE_LEARNING
 
-    def missing(self, collective: Collective) -> list[Lane]:
-        present = {self.lane(span) for span in collective.spans}
-        if not present or len(present) >= collective.size > 0:
+    def missing(self, spans: list[Span]) -> list[Lane]:
+        """Who belongs in the collective that these spans are part of, and is not among them."""
+        present = {self.lane(span) for span in spans}
+        size = self.site(spans[0]).size if spans else 0
+        if not present or len(present) >= size > 0:
             return []
-        expected = {self.roster.lane(track) for track in self.model.groups[collective.key[0]]}
-        if len(expected) < collective.size:  # the group has not met yet
-            task = self.roster.owner(collective.spans[0].track).task
-            workers = [name for name in task.cluster if not name.startswith(("ps:", "evaluator:"))] if task else []
-            lanes = self.layout.lanes
-            own = {
-                w: [lanes[n] for n in self.layout.lanes_of_worker.get(w, [])] for w in workers or [min(present).worker]
-            }
-            seen = {lane.worker for lane in expected}
-            if collective.size == len(own) > 1:
-                expected |= {(mine or [Lane(w, "")])[0] for w, mine in own.items() if w not in seen}
+        expected = {self.roster.lane(track) for track in self.model.groups[spans[0].group]}
+        if len(expected) < size:  # the group has not met yet
+            task = self.owner(spans[0]).task
+            workers = list(filter(trains, task.cluster if task else ())) or [min(present).worker]
+            if size == len(workers) > 1:
+                unseen = set(workers) - {lane.worker for lane in expected}
+                expected |= {(self.layout.lanes_of(worker) or [Lane(worker, "")])[0] for worker in unseen}
             else:
-                expected |= {lane for mine in own.values() for lane in mine}
-        return sorted(expected - present, key=_order)
-
-    def party(self, lane: Lane, doing: str, *stacks: Frames) -> Party:
-        frames = {(frame.file, frame.line): frame for stack in stacks for frame in stack}
-        return Party(lane.worker, self.layout.replica_ids.get(lane), lane.device, doing, tuple(frames.values()))
-
-    def whole(self, worker: str) -> Lane:
-        """The worker's replica if it has just one."""
-        own = self.layout.lanes_of_worker.get(worker, [])
-        return self.layout.lanes[own[0]] if len(own) == 1 else Lane(worker, "")
-
-    def in_collective(self, spans: Iterable[Span], verb: str = "waits in") -> list[Party]:
-        by_lane = {self.lane(span): self.site(span) for span in spans}
-        return [
-            self.party(lane, f"{verb} {describe(site)}", cited(site))
-            for lane, site in sorted(by_lane.items(), key=lambda item: _order(item[0]))[:MOST_PARTIES]
-        ]
-
-    def at_call(self, member: Member, span: Span) -> Party:
-        site = self.site(span)
-        return self.party(
-            self.whole(member.worker), WAITS_IN.get(site.kind, f"is in {site.name or 'a call'}"), cited(site)
-        )
-
-    def finding(
-        self, kind: str, severity: ev.Severity, summary: str, advice: str, began: int, **more: object
-    ) -> ev.Finding:
-        return ev.Finding(t=self.now, kind=kind, severity=severity, summary=summary, advice=advice, began=began, **more)  # type: ignore[arg-type]
-
-    def waited(self, since: int) -> str:
-        return wording.duration(max(self.now - since, 0))
-
-
-WAITS_IN = {
-    "startup": "waits for the cluster to start",
-    "coordinator": "waits for its workers",
-    "closure": "waits for a worker's step",
-    "session": "waits in Session.run",
-    "input": "waits for input",
-}
-
-
-def nearest(frames: Frames) -> Frames:
-    """The user's innermost few frames in each file, so that a library's depth hides no line of the script."""
-    counts: dict[str, int] = defaultdict(int)
-    kept = []
-    for frame in frames:
-        counts[frame.file] += frame.user
-        if frame.user and counts[frame.file] <= _FRAMES_PER_FILE:
-            kept.append(frame)
-    return tuple(kept)
-
-
-def cited(site: ev.Site) -> Frames:
-    """Where it was written, and where it was called from."""
-    if not site.inner:
-        return nearest(site.frames)
-    return (*nearest(site.frames[: site.inner])[:2], *nearest(site.frames[site.inner :])[:2])
-
-
-def describe(site: ev.Site) -> str:
-    return wording.operation(site) + (f" ({wording.purpose(site)})" if site.purpose else "")
-
-
-def label(job: Snapshot, collective: Collective) -> str:
-    """For example `all-reduce 925`."""
-    kind = job.site(collective.spans[0]).kind
-    return f"{'gather' if kind == 'all-gather' else kind} {collective.key[1]}"
+                expected |= {lane for worker in workers for lane in self.layout.lanes_of(worker)}
+        return in_order(expected - present)

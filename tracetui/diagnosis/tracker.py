@@ -1,137 +1,172 @@
-"""Keep one finding per incident across diagnoses: raise it, update it, and clear it."""
+"""Keep one finding for each incident across diagnoses: raise it, update it, and clear it."""
 
 from __future__ import annotations
 
-import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
-import msgspec
-from msgspec.structs import replace
+from msgspec import structs
 
-from tracetui.diagnosis import diagnose
+from tracetui.diagnosis import thresholds
+from tracetui.diagnosis.facts import Incident, Note
+from tracetui.diagnosis.incidents import diagnose, failure_of, same_collective
+from tracetui.diagnosis.rules.waiting import Absent
+from tracetui.diagnosis.sentences.findings import finding_of
 from tracetui.events import types as ev
-from tracetui.events.types import SECOND, Finding, Party
+from tracetui.events.kinds import FindingKind, Severity
+from tracetui.events.types import SECOND, Finding
 from tracetui.model.live import Model
 
-STACKS_WAIT = 700_000
-"""How long a new finding is held back, so that it can say what the stacks show."""
-MOST_LINES = 8
-_MOST_SAMPLES = 6
-_NUMBERS = re.compile(rb"[\d.,]+ ?(s|ms|min|h|times|events?|%)\b|\d+%")
 
-
-@dataclass
+@dataclass(eq=False)
 class _Entry:
-    finding: Finding
+    """An incident that is being followed, and what has been said of it."""
+
+    incident: Incident
     noticed: int
+    seen: int
     published: Finding | None = None
+    news: bool = True
+    blocked_since: int | None = None
     samples: int = 0
     sampled: int = 0
 
 
-def _gist(finding: Finding) -> bytes:
-    """What a reader would call a change: running clocks and counts are left out."""
-    return _NUMBERS.sub(b"", msgspec.json.encode(replace(finding, t=0, id=0, raised=0, began=0)))
-
-
-def _trim_frames(finding: Finding) -> Finding:
-    """Cite few lines of any one file: the outermost frames go first."""
-    parties = finding.culprits + finding.waiting
-    kept: dict[str, dict[int, None]] = {}
-    for _, frame in sorted(((depth, f) for p in parties for depth, f in enumerate(p.frames)), key=lambda pair: pair[0]):
-        lines = kept.setdefault(frame.file, {})
-        if len(lines) < MOST_LINES:
-            lines[frame.line] = None
-
-    def trimmed(side: list[Party]) -> list[Party]:
-        return [replace(p, frames=tuple(f for f in p.frames if f.line in kept[f.file])) for p in side]
-
-    return replace(finding, culprits=trimmed(finding.culprits), waiting=trimmed(finding.waiting))
-
-
 class FindingTracker:
+    """The memory that diagnosis lacks: which findings stand, and for how long someone has been blocked."""
+
     def __init__(self, model: Model, stall_after: int = 0) -> None:
         self.model = model
         self.stall_after = stall_after
         self.wants_stacks = False
-        self.blocked_since: int | None = None
+        self._entries: list[_Entry] = []
+        self._unworded: dict[FindingKind, Incident] = {}
+
+    @property
+    def blocked_since(self) -> int | None:
         """Since when a member has been held up, counting from the finding that says so."""
-        self._entries: dict[str, _Entry] = {}
+        return min((entry.blocked_since for entry in self._entries if entry.blocked_since), default=None)
 
     def review(self, now: int, final: bool = False, impatient: bool = False) -> list[Finding]:
         """The versions of findings that are new. `impatient`: the user is ending the job, so any wait counts."""
         ending = self.model.roster.ending
         if ending and not ending.by_signal and now > ending.t:
             return []  # what follows is our own doing
-        diagnosis = diagnose(self.model, now, SECOND if impatient else self.stall_after)
-        changed = []
-        for key, entry in list(self._entries.items()):
-            finding = diagnosis.findings.get(key)
-            over = finding is None or self._is_another_stall(entry.finding, finding)
-            if over and not self._frozen(entry):
-                del self._entries[key]
-                changed += [replace(entry.published, t=now, cleared=now)] if entry.published else []
-        for key, finding in diagnosis.findings.items():
-            entry = self._entries.setdefault(key, _Entry(finding, now))
+        self.model.settle()
+        incidents = diagnose(self.model, now, SECOND if impatient else self.stall_after)
+        current = self._match([*incidents, *self._unworded.values()], now)
+        over = [entry for entry in self._entries if entry not in current]
+        self._entries = [*current, *filter(self._frozen, over)]
+        changed = _cleared([entry for entry in over if not self._frozen(entry)], now)
+        for entry, incident in current.items():
             if not self._frozen(entry):
-                entry.finding = self._keep_root_cause(entry.finding, finding)
-                changed += self._publish(key, entry, now, final or impatient)
-        raised = [e.published.raised for e in self._entries.values() if e.published and e.published.severity != "note"]
-        if not (diagnosis.blocked and raised):
-            self.blocked_since = None
-        elif self.blocked_since is None:
-            self.blocked_since = now
-        elif any(entry.finding.severity == "failure" for entry in self._entries.values()):
-            self.blocked_since = max(self.blocked_since, self.model.progress)
+                incident = _keep_root_cause(entry.incident, incident)
+                entry.news |= replace(incident, blocks=entry.incident.blocks) != entry.incident
+                entry.incident, entry.seen = incident, now
+                changed += self._publish(entry, now, final or impatient)
+        for entry in self._entries:
+            entry.blocked_since = (
+                self._blocked_since(entry, now) if entry in current and current[entry].blocks else None
+            )
         return changed
 
     def drop_all(self, now: int) -> list[Finding]:
         """Clear everything, because a hub that sees more takes over."""
-        entries, self._entries, self.blocked_since = self._entries.values(), {}, None
-        return [replace(entry.published, t=now, cleared=now) for entry in entries if entry.published]
+        entries, self._entries = self._entries, []
+        return _cleared(entries, now)
 
-    def _is_another_stall(self, old: Finding, new: Finding) -> bool:
-        return old.severity == "stall" and new.began > old.t
+    def _match(self, incidents: list[Incident], now: int) -> dict[_Entry, Incident]:
+        """An incident may change its kind, so those that have kept theirs choose first."""
+        known = {entry.incident.cause.kind for entry in self._entries}
+        matched: dict[_Entry, Incident] = {}
+        for incident in sorted(incidents, key=lambda incident: incident.cause.kind not in known):
+            earlier = [entry for entry in self._entries if entry not in matched and _goes_on_as(entry, incident)]
+            earlier.sort(key=lambda entry: entry.incident.cause.kind != incident.cause.kind)
+            matched[earlier[0] if earlier else _Entry(incident, now, now)] = incident
+        return matched
 
     def _frozen(self, entry: _Entry) -> bool:
         """Ending a hung job must not clear or rewrite the reason for it."""
-        roster = self.model.roster
-        if entry.published is None or entry.published.severity == "note" or roster.ending is None:
+        ending = self.model.roster.ending
+        if entry.published is None or entry.published.severity == Severity.NOTE or ending is None:
             return False
-        return self.model.progress < roster.ending.t + SECOND
+        return self.model.progress < ending.t + thresholds.SETTLED
 
-    def _keep_root_cause(self, old: Finding, new: Finding) -> Finding:
-        if old.severity in ("stall", "deadlock") and old.began < new.began - SECOND and new.kind == "worker-killed":
-            earlier = [line for line in old.evidence if not line.startswith("Then ")]
-            return replace(old, t=new.t, evidence=[*earlier, f"Then {new.summary}."])
-        if new.kind == old.kind == "absent-member" and new.severity == "failure" and old.collective == new.collective:
-            # The culprit has moved on or died since; what it was doing during the wait is the cause.
-            return replace(new, advice=old.advice, culprits=old.culprits) if old.culprits[0].frames else new
-        return new
+    def _blocked_since(self, entry: _Entry, now: int) -> int | None:
+        if entry.published is None:
+            return None
+        if entry.blocked_since and entry.incident.severity == Severity.FAILURE:  # the others may still be working
+            concerned = (
+                own for process, own in self.model.progress_of.items() if process in entry.incident.cause.scope
+            )
+            return max([entry.blocked_since, *(progress.anything for progress in concerned)])
+        return entry.blocked_since or now
 
-    def _publish(self, key: str, entry: _Entry, now: int, at_once: bool) -> list[Finding]:
-        finding, published = entry.finding, entry.published
-        if finding.severity != "note":
-            # Sample at once, again to tell stuck from slow, and then ever more rarely.
-            if entry.samples < _MOST_SAMPLES and now - entry.sampled >= SECOND * 4 ** (entry.samples - 1):
-                self.wants_stacks, entry.sampled, entry.samples = True, now, entry.samples + 1
-            fresh = [member.id for member in self.model.roster.layout.workers.values() if not member.exit]
-            sampled = all(self.model.stacks[m] and self.model.stacks[m][-1].t >= entry.noticed for m in fresh)
-            if not (
-                published
-                or at_once
-                or (sampled and finding.severity != "failure")
-                or now - entry.noticed >= STACKS_WAIT
-            ):
-                return []
-        finding = _trim_frames(finding)
+    def _awaits_stacks(self, entry: _Entry, now: int) -> bool:
+        """Sample at once, again to tell stuck from slow, and then ever more rarely."""
+        if entry.samples < thresholds.MOST_STACK_SAMPLES and now - entry.sampled >= SECOND * 4 ** (entry.samples - 1):
+            self.wants_stacks, entry.sampled, entry.samples = True, now, entry.samples + 1
+        if entry.published or now - entry.noticed >= thresholds.STACKS_WAIT:
+            return False
+        samples = (self.model.stacks.get(m.id) for m in self.model.roster.layout.workers.values() if not m.exit)
+        sampled = all(own and own[-1].t >= entry.noticed for own in samples)
+        return entry.incident.severity == Severity.FAILURE or not sampled
+
+    def _publish(self, entry: _Entry, now: int, at_once: bool) -> list[Finding]:
+        cause, published = entry.incident.cause, entry.published
+        if not isinstance(cause, Note) and self._awaits_stacks(entry, now) and not at_once:
+            return []
+        # Running clocks and counts are brought up to date each time that they have doubled.
+        fresh = published and now - published.t <= max(published.t - published.began, SECOND)
+        if fresh and not (entry.news or at_once):
+            return []
+        try:
+            finding = finding_of(entry.incident, self.model.roster, now)
+        except Exception as error:
+            self._unworded[cause.kind] = Incident(failure_of(f"the wording of {cause.kind}", error, now), Severity.NOTE)
+            finding = Finding(
+                t=now,
+                kind=cause.kind,
+                severity=entry.incident.severity,
+                summary=cause.kind,
+                advice="",
+                began=cause.began,
+            )
+        entry.news = False
         if published:
-            aged = now - published.t > max(published.t - published.began, SECOND) or at_once
-            if _gist(finding) == _gist(published) and not (aged and finding.summary != published.summary):
+            finding = structs.replace(finding, id=published.id, raised=published.raised)
+            if structs.replace(finding, t=published.t, began=published.began) == published:
                 return []
-        occasion = (
-            () if finding.severity == "note" else (now, finding.summary)
-        )  # a note that comes back is the same one
-        identity = (published.id, published.raised) if published else (ev.stable_id(key, *occasion), now)
-        entry.published = replace(finding, t=now, id=identity[0], raised=identity[1])
-        return [entry.published]
+        else:
+            # A note that comes back is the same one.
+            occasion = 0 if isinstance(cause, Note) else now
+            finding = structs.replace(
+                finding, id=ev.stable_id(cause.kind, sorted(map(str, cause.scope)), occasion), raised=now
+            )
+        entry.published = finding
+        return [finding]
+
+
+def _cleared(entries: list[_Entry], now: int) -> list[Finding]:
+    return [structs.replace(entry.published, t=now, cleared=now) for entry in entries if entry.published]
+
+
+def _goes_on_as(entry: _Entry, incident: Incident) -> bool:
+    old, new = entry.incident.cause, incident.cause
+    if isinstance(old, Note) or isinstance(new, Note):
+        return (old.kind, old.scope) == (new.kind, new.scope)
+    another_stall = entry.incident.severity == Severity.STALL and new.began > entry.seen
+    return bool(old.scope & new.scope) and not (another_stall and new.severity == Severity.STALL)
+
+
+def _keep_root_cause(old: Incident, new: Incident) -> Incident:
+    before, after = old.cause, new.cause
+    hung = old.severity in (Severity.STALL, Severity.DEADLOCK) and before.began < after.began - thresholds.SETTLED
+    if hung and after.kind == FindingKind.WORKER_KILLED:  # by someone who lost patience
+        return replace(old, sequel=after, blocks=new.blocks)
+    gave_up = new.severity == Severity.FAILURE and same_collective(before, after)
+    if gave_up and isinstance(before, Absent) and isinstance(after, Absent) and before.absent == after.absent:
+        # The culprit has moved on or died since; what it was doing during the wait is the cause.
+        during = {worker: occupation for worker, occupation in before.occupations.items() if occupation.frames}
+        cause = replace(after, occupations=after.occupations | during, steps_before_leaving=before.steps_before_leaving)
+        return replace(new, cause=cause) if during else new
+    return new

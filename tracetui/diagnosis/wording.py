@@ -8,6 +8,7 @@ import signal
 from collections.abc import Iterable
 
 from tracetui.errors import printable as printable
+from tracetui.events.kinds import Purpose, SiteKind
 from tracetui.events.types import SECOND, Frame, Frames, Shape, Site
 
 MOST_NAMES = 4
@@ -33,7 +34,7 @@ def size(count: float) -> str:
 
 
 def plural(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}"
+    return f"{count:,} {noun}" if count == 1 else f"{count:,} {noun}s"
 
 
 def listed(names: Iterable[str]) -> str:
@@ -82,23 +83,27 @@ def payload(site: Site) -> int | None:
         return None
     if any(dimensions is None or None in dimensions for dimensions in shapes):
         return None
-    return min(
-        sum(math.prod(filter(None, s)) * (0 not in s) for s in shapes if s is not None) * int(bits[0]) // 8, 2**50
-    )
+    elements = sum(math.prod(size or 0 for size in dimensions or ()) for dimensions in shapes)
+    return min(elements * int(bits[0]) // 8, 2**50)
+
+
+def operation_name(site: Site) -> str:
+    return "gather" if site.kind == SiteKind.ALL_GATHER else site.kind
 
 
 def operation(site: Site) -> str:
     """For example `all-reduce SUM of float32[4]`."""
-    kind = "gather" if site.kind == "all-gather" else site.kind
-    what = " ".join(filter(None, [kind, site.op]))
+    what = " ".join(filter(None, [operation_name(site), site.op]))
     return f"{what} of {tensor(site)}" if site.dtype else what
 
 
 def purpose(site: Site) -> str:
     if not site.variable:
         return site.purpose
-    if site.purpose.endswith("a variable"):
-        return f"{site.purpose.removesuffix('a variable')}variable '{site.variable}'"
+    if site.purpose == Purpose.READING_VARIABLE:
+        return f"reading variable '{site.variable}'"
+    if site.purpose == Purpose.CREATING_VARIABLE:
+        return f"creating variable '{site.variable}'"
     return f"{site.purpose}, which reads variable '{site.variable}'"
 
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import statistics
-from collections import Counter, defaultdict, deque
+from collections import Counter, deque
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import islice
@@ -44,13 +44,27 @@ class Collective:
 
 
 @dataclass(slots=True)
+class Progress:
+    """When one process last finished something."""
+
+    anything: int = 0
+    site: int = 0
+    """Where that was."""
+    step: int = 0
+    collective: int = 0
+    repeats: bool = False
+    """Some collective or step has happened twice, so there is something to learn from."""
+
+
+@dataclass(slots=True)
 class History:
     """What one track has done."""
 
+    progress: Progress
+    """Its process's."""
     first_done: dict[int, int] = field(default_factory=dict)
     """By site."""
     collectives: int = 0
-    last_collective: int = 0
     steps: int = 0
     last_step: int = 0
     periods: deque[int] = field(default_factory=lambda: deque(maxlen=9))
@@ -68,43 +82,49 @@ class Lateness:
 
 
 class Model:
+    """All that diagnosis knows. Reading it changes nothing."""
+
     def __init__(self) -> None:
         self.roster = Roster()
-        self.histories: dict[int, History] = defaultdict(History)
+        self.histories: dict[int, History] = {}
+        self.progress_of: dict[int, Progress] = {}
         self.collectives: dict[CollectiveKey, Collective] = {}
         self.odd_collectives: list[Collective] = []
         """Those whose members came from different sites; the first for each pair of sites."""
         self.failed_collectives: deque[Collective] = deque(maxlen=64)
-        self.groups: dict[int, set[int]] = defaultdict(set)
-        self.stacks: dict[int, deque[ev.Stacks]] = defaultdict(lambda: deque(maxlen=2))
-        self.gpus: dict[tuple[str, str], deque[ev.GpuSample]] = defaultdict(lambda: deque(maxlen=5))
+        self.groups: dict[int, set[int]] = {}
+        self.stacks: dict[int, deque[ev.Stacks]] = {}
+        self.gpus: dict[tuple[str, str], deque[ev.GpuSample]] = {}
         self.calls: Counter[int] = Counter()
         """Finished activities, by site."""
         self.call_time: Counter[int] = Counter()
         self.progress = 0
-        self.progress_site = 0
-        self.collective_progress = 0
-        self.step_progress = 0
-        self.repeats = False
-        """Some collective or step has happened twice, so there is something to learn from."""
         self.lateness = Lateness()
         """The last full window."""
         self._lateness = Lateness()
-        self._longest: dict[int, tuple[int, int]] = {}
+        self._longest: dict[tuple[int, int], tuple[int, int]] = {}
         self._open: dict[int, Sequence[Row]] = {}
         self._joined_open: set[int] = set()
         self._odd_pairs: set[tuple[int, int, int, int]] = set()
         self._held = 0
         self._stopped_at = 0
 
+    @property
+    def repeats(self) -> bool:
+        return any(progress.repeats for progress in self.progress_of.values())
+
     def apply(self, event: ev.Event) -> None:
         if isinstance(event, ev.Stacks):
-            self.stacks[event.process].append(event)
+            self.stacks.setdefault(event.process, deque(maxlen=2)).append(event)
         elif isinstance(event, ev.GpuSample):
-            self.gpus[event.host, event.address].append(event)
+            self.gpus.setdefault((event.host, event.address), deque(maxlen=5)).append(event)
         else:
             self.roster.apply(event)
-            if isinstance(event, ev.Task):
+            if isinstance(event, ev.Process):
+                self.progress_of.setdefault(event.process, Progress())
+            elif isinstance(event, ev.Track) and event.process in self.progress_of:
+                self.histories.setdefault(event.id, History(self.progress_of[event.process]))
+            elif isinstance(event, ev.Task):
                 self._forget_the_dead()
             elif isinstance(event, ev.Vitals) and event.stopped:
                 self._stopped_at = event.t
@@ -113,37 +133,42 @@ class Model:
         histories, longest = self.histories, self._longest
         for row in spans:
             track, site, group, _, flags, begin, _, end, status = row
+            history = histories.get(track)
+            if history is None:
+                continue  # the event that declared it was lost
             if group:
                 self._join(row)
             if status != ev.DONE:
                 continue
-            history = histories[track]
+            progress = history.progress
             if site not in history.first_done:
                 history.first_done[site] = end  # a first time includes tracing and warm-up, so it teaches nothing
-            elif end - begin > ev.SECOND and end - begin > longest.get(site, (0, 0))[0] // 2:
-                self._learn(site, end - begin, end)
+            elif end - begin > ev.SECOND and end - begin > longest.get((site, group), (0, 0))[0] // 2:
+                progress.repeats = True
+                self._learn(site, group, end - begin, end)
             elif group:
-                self.repeats = True
+                progress.repeats = True
             if group:
                 history.collectives += 1
-                history.last_collective = end
-                if end > self.collective_progress:
-                    self.collective_progress = end
+                if end > progress.collective:
+                    progress.collective = end
             else:
                 self.calls[site] += 1
                 self.call_time[site] += end - begin
                 if flags & ev.STEP:
                     if history.steps:
                         history.periods.append(end - history.last_step)
-                        self.repeats = True
+                        progress.repeats = True
                     history.steps += 1
                     history.last_step = end
-                    if end > self.step_progress:
-                        self.step_progress = end
-            if end > self.progress:
-                if begin - self.progress > ev.SECOND and self.repeats:
-                    self._learn(-self.progress_site, begin - self.progress, end)
-                self.progress, self.progress_site = end, site
+                    if end > progress.step:
+                        progress.step = end
+            if end > progress.anything:
+                if begin - progress.anything > ev.SECOND and progress.repeats:
+                    self._learn(-progress.site, 0, begin - progress.anything, end)
+                progress.anything, progress.site = end, site
+                if end > self.progress:
+                    self.progress = end
 
     def set_open(self, source: int, spans: Sequence[Row]) -> None:
         """Replace what is in flight on one host."""
@@ -154,7 +179,7 @@ class Model:
         """Put the spans in flight into their collectives. Most end before anyone asks, so this is left until then."""
         for source in self._open.keys() - self._joined_open:
             for row in self._open[source]:
-                if row[ev.GROUP]:
+                if row[ev.GROUP] and row[ev.TRACK] in self.histories:
                     self._join(row)
         self._joined_open = set(self._open)
         if self._held > max(_HELD_ROWS, 200 * len(self.histories)):
@@ -175,24 +200,26 @@ class Model:
         keys = dict.fromkeys(row[ev.GROUP : ev.REPEAT + 1] for row in rows)
         return [self.collectives[key] for key in keys if key in self.collectives]
 
-    def longest(self, site: int, now: int) -> int:
-        """The longest that this site took, if over a second. For `-site`, the longest pause after it."""
-        took, when = self._longest.get(site, (0, 0))
+    def longest(self, site: int, group: int, now: int) -> int:
+        """The longest that this site took in this group, if over a second. For `-site`, the longest pause after it."""
+        took, when = self._longest.get((site, group), (0, 0))
         return took if now - when < FORGET_SLOW_AFTER else 0
 
     def last_work(self, member: Member) -> int:
         """When it last finished a step or a collective."""
-        histories = (self.histories[track.id] for track in member.tracks)
-        return max((max(history.last_step, history.last_collective) for history in histories), default=0)
+        progress = self.progress_of[member.id]
+        return max(progress.step, progress.collective)
+
+    def steps(self, member: Member) -> int:
+        return max((self.histories[track.id].steps for track in member.tracks), default=0)
 
     def step_period(self, track: int) -> float:
         periods = self.histories[track].periods
         return statistics.median_high(periods) if periods else 0
 
-    def _learn(self, site: int, took: int, when: int) -> None:
-        self.repeats = True
+    def _learn(self, site: int, group: int, took: int, when: int) -> None:
         if when - took > self._stopped_at:  # time spent suspended says nothing about the job
-            self._longest[site] = max(took, self.longest(site, when)), when
+            self._longest[site, group] = max(took, self.longest(site, group, when)), when
 
     def _join(self, row: Row) -> None:
         track, site, status = row[ev.TRACK], row[ev.SITE], row[ev.STATUS]
@@ -205,7 +232,7 @@ class Model:
         rows[track] = row
         if earlier is None:
             self._held += 1
-            self.groups[key[0]].add(track)
+            self.groups.setdefault(key[0], set()).add(track)
             if site != collective.site:
                 self._note_odd(collective, track, site)
         if status >= ev.OPEN:

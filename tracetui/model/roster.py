@@ -3,6 +3,9 @@
 from __future__ import annotations
 
 import re
+import signal
+from collections import defaultdict
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import NamedTuple
@@ -10,10 +13,11 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from tracetui.events import types as ev
-from tracetui.events.kinds import Role, SiteKind
+from tracetui.events.kinds import Fate, MilestoneKind, PortState, Role, SiteKind
 
 DEFAULT_WORKER = "worker:0"
 UNKNOWN_SITE = ev.Site(t=0, id=0, kind=SiteKind.COLLECTIVE)
+CRASHES = (signal.SIGSEGV, signal.SIGABRT, signal.SIGILL, signal.SIGFPE, 7)  # SIGBUS
 _MOST_ERRORS = 20
 _RESHAPING = (ev.Process, ev.Track, ev.Task, ev.Strategy)
 
@@ -25,26 +29,42 @@ def natural(name: str) -> tuple[bool, list[str]]:
     ]
 
 
+def is_evaluator(worker: str) -> bool:
+    return worker.startswith("evaluator")
+
+
+def trains(worker: str) -> bool:
+    """Parameter servers and evaluators are in the cluster, but in none of its groups."""
+    return not (worker.startswith("ps:") or is_evaluator(worker))
+
+
 @dataclass(eq=False)
 class Member:
     """A process of the job."""
 
     process: ev.Process
     started: int
+    roster: Roster = field(repr=False)
     task: ev.Task | None = None
     strategy: ev.Strategy | None = None
     exit: ev.Exited | None = None
     vitals: ev.Vitals | None = None
     uneven: ev.UnevenCalls | None = None
     errors: list[ev.Raised] = field(default_factory=list)
-    milestones: dict[str, ev.Milestone] = field(default_factory=dict)
+    milestones: dict[MilestoneKind, ev.Milestone] = field(default_factory=dict)
     tracks: list[ev.Track] = field(default_factory=list)
     gpus: dict[str, str] = field(default_factory=dict)
     gap_at: int = 0
     out_of_contact: bool = False
-    worker: str = DEFAULT_WORKER
-    helper: bool = False
-    """A child or launcher with no task of its own."""
+
+    @property
+    def worker(self) -> str:
+        return self.roster.layout.worker_of[self.id]
+
+    @property
+    def helper(self) -> bool:
+        """A child or launcher with no task of its own."""
+        return self.id in self.roster.layout.helpers
 
     @property
     def id(self) -> int:
@@ -58,16 +78,22 @@ class Member:
     def busy(self) -> bool:
         return bool(self.vitals and self.vitals.busy)
 
-    def error(self, fate: str) -> ev.Raised | None:
+    def error(self, fate: Fate) -> ev.Raised | None:
         return next((error for error in reversed(self.errors) if error.fate == fate), None)
 
 
 class Lane(NamedTuple):
+    """A replica, or with no device, a whole worker."""
+
     worker: str
     device: str
 
     def __str__(self) -> str:
         return f"{self.worker} {self.device}".strip()
+
+
+def in_order(lanes: Iterable[Lane]) -> list[Lane]:
+    return sorted(lanes, key=lambda lane: natural(str(lane)))
 
 
 class Layout:
@@ -77,47 +103,77 @@ class Layout:
         self.cluster: dict[str, str] = {}
         for cluster in {id(m.task.cluster): m.task.cluster for m in roster.members.values() if m.task}.values():
             self.cluster = cluster | self.cluster
-        self.workers: dict[str, Member] = {}
-        """Each worker's main process: the latest, if it was restarted."""
+        self.worker_of: dict[int, str] = {}
+        self.helpers: set[int] = set()
         for member in roster.members.values():
             self._name(member, roster.members.get(member.process.parent))
-        for member in sorted(roster.members.values(), key=_standing):
-            if not member.helper:
-                self.workers[member.worker] = member
+        self.workers = self.main_processes(roster.members.values())
         for member in roster.members.values():
-            main = self.workers.get(member.worker, member)
-            member.helper |= not (member.task or member.strategy) and _standing(member)[:2] < _standing(main)[:2]
+            main = self.workers.get(self.worker_of[member.id], member)
+            if not (member.task or member.strategy) and _standing(member)[:2] < _standing(main)[:2]:
+                self.helpers.add(member.id)
+        self.teams = self._teams(roster)
 
         self.lane_of: dict[int, Lane] = {}
         self.replica_ids: dict[Lane, int] = {}
         for member in roster.members.values():
             for track in member.tracks:
                 if track.device:
-                    lane = self.lane_of[track.id] = Lane(track.worker or member.worker, track.device)
+                    lane = self.lane_of[track.id] = Lane(track.worker or self.worker_of[member.id], track.device)
                     if member.strategy and track.device in member.strategy.replicas:
                         self.replica_ids[lane] = member.strategy.replicas[track.device]
-        self.replicas = sorted(set(self.lane_of.values()), key=lambda lane: natural(str(lane)))
+        self.replicas = in_order(set(self.lane_of.values()))
         for index, lane in enumerate(self.replicas):
             self.replica_ids.setdefault(lane, index)
         with_replicas = {lane.worker for lane in self.replicas}
         self.names = sorted({*self.workers, *self.cluster, *with_replicas}, key=natural)
         bare = [Lane(name, "") for name in self.names if name not in with_replicas]
-        self.lanes = sorted(self.replicas + bare, key=lambda lane: natural(str(lane)))
+        self.lanes = in_order(self.replicas + bare)
         self.lanes_of_worker: dict[str, list[int]] = {}
         for index, lane in enumerate(self.lanes):
             self.lanes_of_worker.setdefault(lane.worker, []).append(index)
 
+    def lanes_of(self, worker: str) -> list[Lane]:
+        return [self.lanes[index] for index in self.lanes_of_worker.get(worker, ())]
+
+    def whole(self, worker: str) -> Lane:
+        """The worker's replica if it has just one."""
+        own = self.lanes_of(worker)
+        return own[0] if len(own) == 1 else Lane(worker, "")
+
+    def main_processes(self, members: Iterable[Member]) -> dict[str, Member]:
+        """Each worker's main process among these: the latest, if it was restarted."""
+        return {self.worker_of[m.id]: m for m in sorted(members, key=_standing) if m.id not in self.helpers}
+
     def _name(self, member: Member, parent: Member | None) -> None:
         declared = member.process.task
-        inherits = parent is not None and declared in ("", parent.process.task, parent.worker)
+        inherited = self.worker_of.get(member.process.parent, DEFAULT_WORKER)
         if member.task:
-            member.worker, member.helper = member.task.name, False
-        elif parent and inherits:
-            member.worker = parent.worker
-            member.helper = not member.strategy and (parent.process.traced or not member.process.traced)
+            worker, helper = member.task.name, False
+        elif parent and declared in ("", parent.process.task, inherited):
+            worker, helper = inherited, not member.strategy and (parent.process.traced or not member.process.traced)
         else:
-            member.worker = declared or DEFAULT_WORKER
-            member.helper = not declared and not member.strategy and bool(self.cluster)
+            worker, helper = declared or DEFAULT_WORKER, not declared and not member.strategy and bool(self.cluster)
+        self.worker_of[member.id] = worker
+        if helper:
+            self.helpers.add(member.id)
+
+    def _teams(self, roster: Roster) -> list[list[Member]]:
+        """Processes that may need each other. An evaluator needs nobody, nor does a strategy outside the cluster."""
+        team_of: dict[int, int | str | None] = {}
+        teams = defaultdict(list)
+        for member in roster.members.values():
+            parent = roster.members.get(member.process.parent)
+            if is_evaluator(self.worker_of[member.id]):
+                team_of[member.id] = self.worker_of[member.id]
+            elif member.task:
+                team_of[member.id] = None
+            elif parent and (parent.strategy or parent.task):
+                team_of[member.id] = team_of.get(parent.id)
+            else:
+                team_of[member.id] = member.id if member.strategy else None
+            teams[team_of[member.id]].append(member)
+        return list(teams.values())
 
 
 def _standing(member: Member) -> tuple[bool, bool, int]:
@@ -125,13 +181,15 @@ def _standing(member: Member) -> tuple[bool, bool, int]:
 
 
 class Roster:
+    """The job's processes, sites, source lines and findings."""
+
     def __init__(self) -> None:
         self.jobs: list[ev.Job] = []
         self.members: dict[int, Member] = {}
         self.tracks: dict[int, ev.Track] = {}
         self.sites: dict[int, ev.Site] = {}
         self.sources: dict[str, dict[int, str]] = {}
-        self.ports: dict[str, str] = {}
+        self.ports: dict[str, PortState] = {}
         self.clocks: dict[str, ev.Clock] = {}
         self.limitations: dict[str, int] = {}
         self.finding_versions: list[ev.Finding] = []
@@ -166,7 +224,7 @@ class Roster:
             case ev.Site():
                 self.sites[event.id] = event
             case ev.Process():
-                self.members.setdefault(event.process, Member(event, event.t)).process = event
+                self.members.setdefault(event.process, Member(event, event.t, self)).process = event
             case ev.Limitation():
                 self.limitations.setdefault(event.text, event.t)
             case ev.ProcessEvent() if event.process in self.members:
@@ -178,7 +236,9 @@ class Roster:
             case ev.Job():
                 self.jobs.append(event)
             case ev.Ports():
-                self.ports |= {task: s for task, s in event.tasks.items() if s != "remote" or task not in self.ports}
+                for task, state in event.tasks.items():
+                    if state != PortState.REMOTE or task not in self.ports:  # its own host knows better
+                        self.ports[task] = state
             case ev.Clock():
                 self.clocks[event.host] = event
             case ev.Contact():

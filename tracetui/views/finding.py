@@ -5,7 +5,7 @@ from __future__ import annotations
 from rich.text import Text
 
 from tracetui.diagnosis import wording
-from tracetui.diagnosis.snapshot import MOST_PARTIES
+from tracetui.diagnosis.thresholds import MOST_PARTIES
 from tracetui.events import types as ev
 from tracetui.model.roster import Lane, natural
 from tracetui.views import source

@@ -16,7 +16,8 @@ from tracetui.collector.processes.registry import task_of
 from tracetui.collector.processes.untraced import is_python
 from tracetui.collector.source_code import Sources
 from tracetui.diagnosis import wording
-from tracetui.diagnosis.occupation import doing, observations
+from tracetui.diagnosis.occupation import occupation_of, symptoms_of
+from tracetui.diagnosis.sentences import occupations
 from tracetui.diagnosis.snapshot import Snapshot
 from tracetui.errors import UserError
 from tracetui.events import types as ev
@@ -59,7 +60,8 @@ def _sample_twice(processes: list[psutil.Process], native: bool) -> tuple[Model,
         )
     with ThreadPoolExecutor(4) as pool:
         for last in (False, True):
-            time.sleep(_BETWEEN_SAMPLES_S * last)
+            if last:
+                time.sleep(_BETWEEN_SAMPLES_S)
             for pid, sample in zip(
                 pids, pool.map(stacks.take, pids, [None] * len(pids), [native and last] * len(pids))
             ):
@@ -81,11 +83,11 @@ def dump(pids: list[int], native: bool) -> None:
         raise UserError(
             samples[0][1].problem if denied or is_python(processes[0]) else f"{samples[0][0]} is not Python"
         )
-    job, console = Snapshot(model, ev.now(), 0), Console()
+    job, console = Snapshot(model, ev.now(), 0, members), Console()
     console.print(stack_tree(samples))
     console.print()
     for member in members:
         if model.stacks[member.id][-1].threads:
-            what = doing(job, member)
-            lines = [f"{member.worker} {what}. {what.advice}", *(f"  {line}" for line in observations(job, member))]
+            lines = [occupations.advice(member.worker, occupation_of(job, member))]
+            lines += [f"  {line}" for line in occupations.evidence(symptoms_of(job, member))]
             console.print(Text(wording.printable("\n".join(lines))))

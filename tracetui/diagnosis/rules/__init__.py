@@ -1,1 +1,26 @@
-"""The rules."""
+"""The rules. Each is a pure function of a snapshot, which yields a fact for each group or worker that it concerns."""
+
+from collections.abc import Callable, Iterable
+
+from tracetui.diagnosis.facts import Fact
+from tracetui.diagnosis.rules import deaths, divergence, notes, standstill, startup, waiting
+from tracetui.diagnosis.snapshot import Snapshot
+
+Rule = Callable[[Snapshot], Iterable[Fact]]
+
+TEAM_RULES: list[Rule] = [
+    startup.duplicate_task,
+    startup.specs_differ,
+    divergence.first_divergence,
+    divergence.two_group_sizes,
+    deaths.worker_gone,
+    waiting.failed_collective,
+    startup.never_completes,
+    waiting.stuck_collective,
+    standstill.no_progress,
+    standstill.long_pause,
+]
+"""Each is asked about each team. Their order is their rank: root causes come before what they cause."""
+
+JOB_RULES: list[Rule] = [notes.gaps, notes.straggler, notes.retracing, notes.idle_replicas, notes.troubled_gpus]
+"""Each is asked once, about the whole job."""

@@ -7,27 +7,24 @@ the calls that lead to it, not from their line numbers.
 from __future__ import annotations
 
 from collections import defaultdict
+from enum import Enum, auto
 
 from tracetui.diagnosis import wording
-from tracetui.diagnosis.occupation import left_the_loop
 from tracetui.diagnosis.snapshot import Snapshot
 from tracetui.events.types import Frame, Site, Span
 
 Meaning = tuple[str, ...]
 
 
-def places(site: Site) -> tuple[tuple[str, int], ...]:
-    """Hosts may keep the same script in different folders."""
-    return tuple((wording.base_name(frame.file), frame.line) for frame in site.frames)
+class Crossed(Enum):
+    NO = auto()
+    POSSIBLY = auto()
+    SURELY = auto()
 
 
 def meaning(site: Site) -> Meaning:
     calls = (frame.call or wording.place(frame) for frame in site.frames)
     return site.purpose, site.variable, *calls
-
-
-def past_loop(ours: Site, theirs: Site) -> bool:
-    return left_the_loop(ours.frames, theirs.frames)
 
 
 def _fork(ours: Site, theirs: Site) -> tuple[Frame, Frame] | None:
@@ -45,37 +42,34 @@ def _own_arm(ours: Site, theirs: Site) -> tuple[int, bool] | None:
 
 
 class Crossings:
+    """The pairs of members that met from different sites."""
+
     def __init__(self, job: Snapshot, pairs: list[tuple[Span, Span]]) -> None:
         self._job = job
         self._odd_sites: dict[int, set[int]] = defaultdict(set)
         for span in (span for pair in pairs for span in pair):
             self._odd_sites[span.track].add(span.site)
 
-    def crossed(self, a: Span, b: Span, out_of_step: bool) -> bool:
-        """`out_of_step`: something later showed that the members' sequences had slipped."""
+    def crossed(self, a: Span, b: Span) -> Crossed:
         ours, theirs = self._job.site(a), self._job.site(b)
         if meaning(ours) == meaning(theirs) or not (ours.frames and theirs.frames):
-            return False
+            return Crossed.NO
         if self._also_runs(a, theirs, self._odd_sites[a.track]) and self._also_runs(b, ours, self._odd_sites[b.track]):
-            return True  # a swap
+            return Crossed.SURELY  # a swap
         histories = self._job.model.histories
         if not any(self._also_runs(x, y, set(histories[x.track].first_done)) for x, y in ((a, theirs), (b, ours))):
-            return False
+            return Crossed.NO
         # One of them has a collective of the other's meaning, and is elsewhere now. That is a fault,
         # unless the same function is being fed from another loop, as when a worker pads its last steps.
         fork = _fork(ours, theirs)
         elsewhere = fork is not None and fork[0].function == fork[1].function and not _own_arm(ours, theirs)
-        return out_of_step or ours.purpose != theirs.purpose or (elsewhere and meaning(ours)[2] != meaning(theirs)[2])
+        if ours.purpose != theirs.purpose or (elsewhere and meaning(ours)[2] != meaning(theirs)[2]):
+            return Crossed.SURELY
+        return Crossed.POSSIBLY
 
     def _also_runs(self, span: Span, other: Site, candidates: set[int]) -> bool:
         """Whether this member has a collective of the other's meaning that is no alternative to its own."""
         own, wanted = self._job.site(span), meaning(other)
         arm = _own_arm(own, other)
-        for site in map(self._job.roster.site, candidates):
-            if (
-                site.size
-                and meaning(site) == wanted
-                and (arm is None or any(arm in frame.arms for frame in site.frames))
-            ):
-                return True
-        return False
+        alike = [site for site in map(self._job.roster.site, candidates) if site.size and meaning(site) == wanted]
+        return any(arm is None or any(arm in frame.arms for frame in site.frames) for site in alike)

@@ -4,226 +4,193 @@ from __future__ import annotations
 
 import re
 import signal
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
 
-from tracetui.diagnosis import wording
+from tracetui.diagnosis import thresholds
+from tracetui.diagnosis.facts import Fact
+from tracetui.diagnosis.frames import nearest
 from tracetui.diagnosis.rules import known_errors
-from tracetui.diagnosis.rules.waiting import SAME_STEPS
-from tracetui.diagnosis.snapshot import MOST_PARTIES, Snapshot, cited, label, nearest
+from tracetui.diagnosis.snapshot import Snapshot
 from tracetui.events import types as ev
-from tracetui.events.types import SECOND, Finding, Party
-from tracetui.model.live import Collective
-from tracetui.model.roster import Lane, Member
+from tracetui.events.kinds import Fate, FindingKind, MilestoneKind, Severity, SiteKind
+from tracetui.model.roster import CRASHES, Member
 
 _LOST_A_PEER = re.compile(r"^(Unavailable|DeadlineExceeded|Cancelled|Aborted)Error|Collective ops is aborted by")
-_SURVIVED = 3 * SECOND
-CRASHES = (signal.SIGSEGV, signal.SIGABRT, signal.SIGILL, signal.SIGFPE, 7)  # SIGBUS
+_OP_ERRORS = ("InvalidArgumentError", "InternalError", "FailedPreconditionError", "UnknownError")
+
+
+@dataclass(kw_only=True)
+class Death(Fact):
+    """A process that has left the job, and those who miss it."""
+
+    severity: Severity = Severity.FAILURE
+    member: Member
+    needed_in: list[ev.Span]
+    """The others' parts in a collective that it never finished."""
+    held_up: list[ev.Span]
+    """The others' calls that have not returned."""
+    victims: dict[str, ev.Raised]
+    by_tensorflow: bool
+    """An op's error or an abort came first, so an earlier mismatch may be the cause."""
+
+
+@dataclass(kw_only=True)
+class Raised(Death):
+    error: ev.Raised
+    alike: dict[str, ev.Raised]
+    """By worker: all who raised this at the same lines."""
+
+
+@dataclass(kw_only=True)
+class Ended(Death):
+    exit: ev.Exited | None
+    """None while its exit handlers run."""
+    orderly: bool
+    steps: int
+    frames: ev.Frames
 
 
 def _fatal_error(member: Member) -> ev.Raised | None:
     """The exception that ended it, even where the script or multiprocessing caught it and then exited."""
-    error, exit_ = member.error("uncaught"), member.exit
-    if not error and exit_ and exit_.code and exit_.code > 0:
-        error = member.error("escaped")
-        # Its message is recorded only if no work came after it.
-        return error if error and error.message and exit_.t - error.t < 30 * SECOND else None
-    return error
+    if error := member.error(Fate.UNCAUGHT):
+        return error
+    error = member.error(Fate.ESCAPED)
+    # Its message is recorded only if no work came after it.
+    if error and error.message and member.exit and (member.exit.code or 0) > 0:
+        return error if member.exit.t - error.t < thresholds.SAME_INCIDENT else None
+    return None
 
 
 def _is_victim(member: Member) -> bool:
     if error := _fatal_error(member):
         return bool(member.task and _LOST_A_PEER.search(f"{error.exception} {error.message}"))
     # TensorFlow aborts a process whose coordination service has gone.
-    return bool(member.exit and member.exit.code == -signal.SIGABRT and "lost-peer" in member.milestones)
+    return bool(member.exit and member.exit.code == -signal.SIGABRT and MilestoneKind.LOST_PEER in member.milestones)
 
 
-def _left_at(member: Member) -> int | None:
-    return min(
-        (sign.t for sign in (_fatal_error(member), member.milestones.get("exiting"), member.exit) if sign), default=None
-    )
+def _left_at(job: Snapshot, member: Member) -> int | None:
+    """When a worker left, unless it is still here or was told to go."""
+    if member.helper or not (member.exit or member.errors or MilestoneKind.EXITING in member.milestones):
+        return None
+    job_failed = job.roster.finished and job.roster.finished.code
+    if not (member.task or member.strategy or (job_failed and member.error(Fate.UNCAUGHT))):
+        return None
+    error = _fatal_error(member)
+    if error and error.exception == "KeyboardInterrupt":
+        return None
+    if not error and member.exit and job.told_to_end(member.exit.t):
+        return None
+    signs = (error, member.milestones.get(MilestoneKind.EXITING), member.exit)
+    left = min((sign.t for sign in signs if sign), default=None)
+    return None if left is None or job.told_to_end(left) else left
 
 
-def _survived(job: Snapshot, member: Member) -> bool:
+def _survived(job: Snapshot, member: Member, left: int) -> bool:
     """Training has gone on, without it or with its successor."""
-    successor = job.layout.workers.get(member.worker, member)
-    since = successor.task or successor.strategy
-    stepped, left = job.model.step_progress, _left_at(member) or job.now
-    if stepped > left + _SURVIVED:
+    if job.progress.step > left + thresholds.SURVIVED:
         return True
-    return (
-        successor is not member and since is not None and left < since.t < max(stepped, job.model.collective_progress)
-    )
+    successor = job.layout.workers.get(member.worker, member)
+    joined = successor.task or successor.strategy
+    if successor is member or joined is None:
+        return False
+    return left < joined.t < max(job.model.last_work(successor), job.progress.step, job.progress.collective)
 
 
-def _needs(job: Snapshot, member: Member, left: int) -> Collective | None:
-    """A collective that others entered, and that this member never finished."""
-    for collective in (*job.model.failed_collectives, *job.pending):
-        unfinished = [
-            span for span in collective.spans if span.status != ev.DONE and (span.end or job.now) > left - SECOND
-        ]
+def _needed_in(job: Snapshot, member: Member, left: int) -> list[ev.Span] | None:
+    """The others' parts in a collective that this member never finished."""
+    for collective in job.failed + job.pending:
+        spans = collective.spans
         # A last collective that it finished may still be finishing elsewhere.
-        absent = any(lane.worker == member.worker for lane in job.missing(collective))
-        cut = any(span.status == ev.CUT and job.roster.owner(span.track) is member for span in unfinished)
-        if unfinished and (cut or (absent and job.observed(member.worker))):
-            return collective
+        unfinished = [s for s in spans if s.status != ev.DONE and (s.end or job.now) > left - thresholds.SETTLED]
+        if not unfinished:
+            continue
+        cut = any(span.status == ev.CUT and job.owner(span) is member for span in unfinished)
+        if cut or (job.observed(member.worker) and any(lane.worker == member.worker for lane in job.missing(spans))):
+            return [span for span in spans if job.owner(span) is not member]
     return None
 
 
-def _held_up(job: Snapshot, member: Member, left: int) -> list[Party]:
-    collective = _needs(job, member, left)
-    spans = [span for span in collective.spans if job.roster.owner(span.track) is not member] if collective else []
-    parties = job.in_collective(spans)
-    listed = {party.worker for party in parties}
-    for other in job.roster.members.values():
-        if other is member or other.helper or other.worker in listed or len(parties) >= MOST_PARTIES:
-            continue
-        span = job.inside(other, "startup", "coordinator") or next(iter(job.activities(other)), None)
-        if error := _is_victim(other) and _fatal_error(other):
-            parties.append(
-                job.party(job.whole(other.worker), f"then failed with {error.exception}", nearest(error.frames))
-            )
-        elif span and other.task and job.now - span.begin > SECOND // 2:
-            parties.append(job.at_call(other, span))
-    return parties
+def _held_up(job: Snapshot, others: list[Member]) -> list[ev.Span]:
+    spans = []
+    for other in others:
+        if other.task and (activities := job.activities(other)):
+            spans.append(job.inside(other, SiteKind.STARTUP, SiteKind.COORDINATOR) or activities[0])
+    return [span for span in spans if job.now - span.begin > thresholds.HELD_UP]
 
 
-def worker_gone(job: Snapshot) -> Finding | None:
-    job_failed = bool(job.roster.finished and job.roster.finished.code)
-    gone = [
-        (left, member)
-        for member in job.roster.members.values()
-        if (member.exit or member.errors or "exiting" in member.milestones)
-        and not member.helper
-        and (member.task or member.strategy or (job_failed and member.error("uncaught")))
-        and (left := _left_at(member))
-        and not job.told_to_end(left)
-        and not _survived(job, member)
-        and not (member.exit and job.told_to_end(member.exit.t) and not _fatal_error(member))
-    ]
-    gone.sort(key=lambda pair: (_is_victim(pair[1]), pair[0]))
-    victims = [left for left, member in gone if _is_victim(member)]
-    for left, member in gone:
-        if _is_victim(member) and job.model.failed_collectives:
-            return None  # the failed collective says more
-        if error := _fatal_error(member):
-            if error.exception != "KeyboardInterrupt":
-                return _raised(job, member, error)
-            continue
-        code = member.exit.code if member.exit else None
-        only_serves = not member.strategy and not any(job.model.histories[t.id].collectives for t in member.tracks)
-        if only_serves and code != 0 and member.exit:
-            # Launchers end their servers with a signal when training is over.
-            needed = job.model.progress > left + SECOND // 5 or bool(victims)
-            needed |= job.now - left > SECOND // 2 and bool(_held_up(job, member, left))
-        else:
-            needed = bool(code) or _needs(job, member, left) is not None or any(t > left for t in victims)
-            needed |= only_serves and any(job.inside(other, "startup") for other in job.living)
-        if needed:
-            return _ended(job, member, left)
-    return None
+def _is_missed(job: Snapshot, member: Member, left: int, victims_left: list[int]) -> bool:
+    """Whether an exit with no exception is a fault."""
+    code = member.exit.code if member.exit else None
+    only_serves = not member.strategy and not job.model.progress_of[member.id].collective
+    if only_serves and member.exit and code != 0:
+        # Launchers end their servers with a signal when training is over.
+        if victims_left or job.progress.anything > left + thresholds.AFTER_SERVER_ENDED:
+            return True
+        return job.now - left > thresholds.HELD_UP and bool(_needed_in(job, member, left) or _held_up(job, job.living))
+    if code or any(t > left for t in victims_left) or _needed_in(job, member, left) is not None:
+        return True
+    return only_serves and any(job.inside(other, SiteKind.STARTUP) for other in job.living)
+
+
+def worker_gone(job: Snapshot) -> Iterator[Death]:
+    gone = {m: left for m in job.members if (left := _left_at(job, m)) and not _survived(job, m, left)}
+    victims_left = [left for member, left in gone.items() if _is_victim(member)]
+    deaths: list[Death] = []
+    for member in sorted(gone, key=lambda member: (_is_victim(member), gone[member])):
+        if any(member.id in death.scope for death in deaths) or (_is_victim(member) and job.failed):
+            continue  # an earlier death or the failed collective says more
+        if _fatal_error(member) or _is_missed(job, member, gone[member], victims_left):
+            deaths.append(_death(job, member, gone[member]))
+    for death in deaths:
+        # Of a job that is started again and again, only the last death stands.
+        later = (other.member for other in deaths if other.member.started > death.began)
+        if not any(member.worker == death.member.worker for member in later):
+            yield death
+
+
+def _death(job: Snapshot, member: Member, left: int) -> Death:
+    error, scope = _fatal_error(member), job.attempt_at(left) | {member.id}
+    needed_in = _needed_in(job, member, left) or []
+    listed = job.scope(needed_in) | {member.id}
+    others = [other for other in job.members if not other.helper and other.id in scope and other.id not in listed]
+    abort = member.milestones.get(MilestoneKind.ABORTED)
+    op_failed = error is not None and error.exception in _OP_ERRORS
+    common: dict[str, Any] = {
+        "began": left,
+        "scope": scope,
+        "member": member,
+        "needed_in": needed_in,
+        "held_up": _held_up(job, [other for other in others if not _is_victim(other)]),
+        "victims": {other.worker: own for other in others if _is_victim(other) and (own := _fatal_error(other))},
+        "by_tensorflow": op_failed or _is_victim(member) or (abort is not None and abort.t <= left),
+    }
+    if error:
+        errors = {m.worker: own for m in job.members if not m.helper and m.id in scope and (own := _fatal_error(m))}
+        alike = {worker: own for worker, own in errors.items() if _signature(own) == _signature(error)}
+        return Raised(kind=known_errors.kind_of(error, member), **common, error=error, alike=alike)
+    orderly, steps = MilestoneKind.EXITING in member.milestones, job.model.steps(member)
+    kind, frames = _kind_of_exit(member.exit, orderly), _where_it_was(job, member)
+    return Ended(kind=kind, **common, exit=member.exit, orderly=orderly, steps=steps, frames=frames)
+
+
+def _signature(error: ev.Raised) -> tuple[str, list[int]]:
+    return error.exception, [frame.line for frame in error.frames]
+
+
+def _kind_of_exit(ended: ev.Exited | None, orderly: bool) -> FindingKind:
+    if ended and ended.out_of_memory:
+        return FindingKind.OUT_OF_MEMORY
+    if ended is None or ended.code is None:
+        return FindingKind.EARLY_EXIT if orderly else FindingKind.WORKER_KILLED
+    if ended.code < 0:
+        return FindingKind.WORKER_CRASHED if -ended.code in CRASHES else FindingKind.WORKER_KILLED
+    return FindingKind.WORKER_EXITED if ended.code else FindingKind.EARLY_EXIT
 
 
 def _where_it_was(job: Snapshot, member: Member) -> ev.Frames:
     samples = job.model.stacks.get(member.id)
-    recent = samples and member.exit and member.exit.t - samples[-1].t < 30 * SECOND
-    main = [thread for thread in samples[-1].threads if thread.name == "MainThread"] if samples and recent else []
-    return nearest(main[0].frames) if main else ()
-
-
-def _ended(job: Snapshot, member: Member, left: int) -> Finding:
-    exit_, name = member.exit, member.worker
-    code = exit_.code if exit_ else None
-    orderly = "exiting" in member.milestones
-    how = wording.exit_status(code) if code is not None else "exited" if orderly else "ended abruptly"
-    steps = max((job.model.histories[track.id].steps for track in member.tracks), default=0)
-    summary = f"{name} {how}" + f" after {wording.plural(steps, 'step')}" * bool(steps)
-    collective, waiting = _needs(job, member, left), _held_up(job, member, left)
-    evidence = [f"It was pid {member.process.pid} on {member.process.host}."]
-    if exit_ and exit_.memory:
-        evidence.append(f"It last held {wording.size(exit_.memory)} of memory.")
-    if collective:
-        others = job.names(job.lane(s) for s in collective.spans if job.roster.owner(s.track) is not member)
-        where = wording.at(cited(job.site(collective.spans[0])))
-        summary += f"; {wording.has(others, 'needs', 'need')} it in {label(job, collective)}{where}" * bool(others)
-    elif waiting:
-        summary += f"; {waiting[0].worker} {waiting[0].doing}{wording.at(waiting[0].frames)}"
-    kind = "worker-killed"
-    if exit_ and exit_.out_of_memory:
-        kind, summary = "out-of-memory", summary.replace(how, f"{how}, by the out-of-memory killer,", 1)
-        advice = "Give it more memory, or cut its batch size, shuffle buffer, cache or prefetching."
-    elif code is not None and -code in CRASHES:
-        kind, advice = (
-            "worker-crashed",
-            "Native code crashed. Read its last output, or run it with `python -X faulthandler`.",
-        )
-    elif code is not None and code < 0:
-        advice = f"Find what sent {wording.signal_name(-code)}: a scheduler's limit, a pre-emption or a person."
-        if code == -signal.SIGKILL:
-            unknown = exit_ is None or exit_.out_of_memory is None
-            advice += (
-                " Check `dmesg` for the out-of-memory killer."
-                if unknown
-                else " The kernel counted no out-of-memory kill."
-            )
-    elif code:
-        kind, advice = "worker-exited", "Read its last output for the reason."
-    elif orderly or code == 0:
-        kind, advice = "early-exit", f"It reached its end while the others had work left. {SAME_STEPS}"
-    else:
-        advice = (
-            "Python's exit handlers did not run, so a signal, a crash or os._exit ended it. "
-            "Its launcher has the status."
-        )
-    if "fatal" in member.milestones:
-        evidence.append(f"TensorFlow: {member.milestones['fatal'].detail}")
-    culprit = job.party(job.whole(name), how, _where_it_was(job, member))
-    return job.finding(
-        kind, "failure", summary, advice, left, evidence=evidence, culprits=[culprit], waiting=waiting,
-        collective=collective.key if collective else None,
-    )  # fmt: skip
-
-
-def _raised(job: Snapshot, member: Member, error: ev.Raised) -> Finding:
-    if member.uneven and "different number" in error.message:
-        return _uneven_calls(job, member, member.uneven, error)
-    alike = {
-        other.worker: own
-        for other in job.roster.members.values()
-        if not other.helper and (own := _fatal_error(other)) and own.exception == error.exception
-        and [frame.line for frame in own.frames] == [frame.line for frame in error.frames]
-    }  # fmt: skip
-    who = f"{wording.listed(alike)} raised {error.exception}{wording.at(error.frames)}"
-    known = known_errors.explain(error, member)
-    waiting = [party for party in _held_up(job, member, error.t) if party.worker not in alike]
-    advice = "Fix that error first." + " The other workers' errors and waits follow from it." * bool(waiting)
-    return job.finding(
-        known.kind if known else "worker-raised",
-        "failure",
-        f"{who}: {known.cause if known else error.message[:200]}".removesuffix(": "),
-        known.advice if known else advice,
-        error.t,
-        evidence=[f"{error.exception}: {error.message[:600]}"] if known or len(error.message) > 200 else [],
-        culprits=[
-            job.party(job.whole(worker), f"raised {own.exception}", nearest(own.frames))
-            for worker, own in list(alike.items())[:MOST_PARTIES]
-        ],
-        waiting=waiting,
-    )
-
-
-def _uneven_calls(job: Snapshot, member: Member, uneven: ev.UnevenCalls, error: ev.Raised) -> Finding:
-    finished, calling = ([Lane(member.worker, device) for device in side] for side in (uneven.finished, uneven.calling))
-    returned = [job.party(lane, "returned without it", nearest(error.frames)) for lane in finished]
-    called = [job.party(lane, "made the call", nearest(uneven.frames)) for lane in calling]
-    culprits, waiting = (called, returned) if len(called) < len(returned) else (returned, called)
-    return job.finding(
-        "uneven-calls",
-        "failure",
-        f"{wording.listed(map(job.name, finished))} skipped the all-reduce or merge_call that "
-        f"{wording.listed(map(job.name, calling))} made{wording.at(uneven.frames)}",
-        "Every replica must make the same calls, even with an empty batch. Let it contribute zeros, "
-        "and not return early.",
-        error.t,
-        evidence=[f"{error.exception}: {error.message[:300]}"],
-        culprits=culprits,
-        waiting=waiting,
-    )
+    if not samples or not member.exit or member.exit.t - samples[-1].t >= thresholds.RECENT_STACKS:
+        return ()
+    return next((nearest(thread.frames) for thread in samples[-1].threads if thread.name == "MainThread"), ())

@@ -3,97 +3,96 @@
 from __future__ import annotations
 
 from collections import Counter, defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
 from itertools import pairwise
 
-from tracetui.diagnosis import wording
-from tracetui.diagnosis.occupation import doing
-from tracetui.diagnosis.snapshot import BEFORE_LEARNING, MOST_PARTIES, STALL_FLOOR, Snapshot, nearest
-from tracetui.events import types as ev
-from tracetui.events.types import SECOND, Finding, Span, Task
-from tracetui.model.roster import Member
-
-_CHECK_THE_LAUNCH = "Check the launcher and that task's own log, and that the cluster lists only tasks that you start."
-
-
-def _with_tasks(job: Snapshot) -> list[tuple[Member, Task]]:
-    return [(member, member.task) for member in job.roster.members.values() if member.task]
+from tracetui.diagnosis import thresholds
+from tracetui.diagnosis.facts import Fact
+from tracetui.diagnosis.occupation import Occupation, occupation_of
+from tracetui.diagnosis.snapshot import Snapshot
+from tracetui.events.kinds import Fate, FindingKind, MilestoneKind, PortState, Role, Severity, SiteKind
+from tracetui.events.types import Span, Task
+from tracetui.model.roster import Member, is_evaluator
 
 
-def _left_at(member: Member, now: int) -> int:
-    signs = (member.exit, member.error("uncaught"), member.milestones.get("exiting"))
-    return min((sign.t for sign in signs if sign), default=now)
+@dataclass(kw_only=True)
+class DuplicateTask(Fact):
+    """Two processes that had one task index at the same time."""
+
+    claims: dict[Member, Task]
+    unclaimed: list[str]
 
 
-def _party(job: Snapshot, task: Task, text: str) -> ev.Party:
-    return job.party(job.whole(task.name), text, nearest(task.frames))
+@dataclass(kw_only=True)
+class SpecsDiffer(Fact):
+    """Tasks whose cluster spec is not the usual one."""
+
+    odd: list[Task]
+    usual: list[Task]
+    outvoted: bool
 
 
-def misconfigured(job: Snapshot) -> Finding | None:
-    if job.model.repeats:
-        return None
-    return _duplicate(job) or _specs_differ(job)
+@dataclass(kw_only=True)
+class SlowStart(Fact):
+    """Tasks that wait for their cluster. The kind says which of the other fields holds the reason."""
+
+    waits: list[Span]
+    dead: Member | None = None
+    addresses: dict[str, str] = field(default_factory=dict)
+    """Of the tasks that never started, or that are not observed."""
+    late: dict[str, Occupation] = field(default_factory=dict)
+    proxies: dict[Span, str] = field(default_factory=dict)
 
 
-def _duplicate(job: Snapshot) -> Finding | None:
+def _tasks(job: Snapshot) -> dict[Member, Task]:
+    """Once training is under way, the cluster was configured well enough."""
+    return {} if job.progress.repeats else {member: member.task for member in job.members if member.task}
+
+
+def duplicate_task(job: Snapshot) -> Iterator[DuplicateTask]:
     claims = defaultdict(list)
-    for member, task in sorted(_with_tasks(job), key=lambda pair: pair[1].t):
+    for member, task in sorted(_tasks(job).items(), key=lambda pair: pair[1].t):
         claims[task.name, task.cluster.get(task.name)].append((member, task))
     for claimants in claims.values():
         for (first, task), (second, again) in pairwise(claimants):
-            if _left_at(first, job.now) > again.t + SECOND // 2:
-                pids = " and ".join(f"pid {m.process.pid} on {m.process.host}" for m in (first, second))
-                unclaimed = [name for name in task.cluster if name not in job.layout.workers]
-                return job.finding(
-                    "duplicate-task",
-                    "deadlock",
-                    f"two processes have the same task index: {pids} are both {task.name}",
-                    "Give each process its own task index in TF_CONFIG."
-                    + f" No process seen here is {wording.listed(unclaimed)}." * bool(unclaimed),
-                    again.t,
-                    culprits=[_party(job, t, "is a duplicate") for t in (task, again)],
+            signs = (first.exit, first.error(Fate.UNCAUGHT), first.milestones.get(MilestoneKind.EXITING))
+            if min((sign.t for sign in signs if sign), default=job.now) > again.t + thresholds.OVERLAP:
+                yield DuplicateTask(
+                    kind=FindingKind.DUPLICATE_TASK,
+                    severity=Severity.DEADLOCK,
+                    began=again.t,
+                    scope=job.attempt_at(task.t) | job.everyone | {second.id},
+                    claims={first: task, second: again},
+                    unclaimed=[name for name in task.cluster if name not in job.workers],
                 )
-    return None
 
 
-def _specs_differ(job: Snapshot) -> Finding | None:
+def specs_differ(job: Snapshot) -> Iterator[SpecsDiffer]:
     # Servers may have sparse specs, and a restarted cluster a new one.
-    pairs = [
-        (m, task) for m, task in _with_tasks(job) if task.role == "member" and job.layout.workers.get(m.worker) is m
-    ]
-    if all(member.strategy for member, _ in pairs) and len({len(task.cluster) for _, task in pairs}) < 2:
-        return None  # they have connected, so their addresses are only spelt differently
-    specs = Counter(tuple(task.cluster.items()) for _, task in pairs)
+    tasks = {m: task for m, task in _tasks(job).items() if task.role == Role.MEMBER and job.workers.get(m.worker) is m}
+    if all(member.strategy for member in tasks) and len({len(task.cluster) for task in tasks.values()}) < 2:
+        return  # they have connected, so their addresses are only spelt differently
+    specs = Counter(tuple(task.cluster.items()) for task in tasks.values())
     if len(specs) < 2:
-        return None
+        return
     (common, votes), (_, runner_up) = specs.most_common(2)
     usual = dict(common)
-    odd = [
-        task for _, task in pairs if task.cluster != usual and not set(usual.values()).isdisjoint(task.cluster.values())
-    ]
-    began = max(task.t for _, task in pairs)
+    odd = [t for t in tasks.values() if t.cluster != usual and set(usual.values()) & set(t.cluster.values())]
     if not odd:
-        return None
-    proven = odd[0].cluster.keys() != usual.keys()
-    if job.now - began < (SECOND if proven else STALL_FLOOR) and not any(m.error("uncaught") for m, _ in pairs):
-        return None
-    other = next(task for _, task in pairs if task.cluster == usual)
-    differences = [
-        f"{name} is {odd[0].cluster.get(name, 'missing')} for {odd[0].name}, "
-        f"and {usual.get(name, 'missing')} for {other.name}."
-        for name in {**usual, **odd[0].cluster}
-        if usual.get(name) != odd[0].cluster.get(name)
-    ]
-    blamed = odd if votes > runner_up else [task for _, task in pairs]
-    return job.finding(
-        "cluster-specs-differ",
-        "deadlock" if proven else "stall",
-        f"{wording.has(task.name for task in odd)} a different cluster spec from {other.name}",
-        f"{differences[0]} Give every task the same cluster in TF_CONFIG, in the same order.",
-        began,
-        evidence=differences[1:8],
-        culprits=[_party(job, task, "has its own cluster spec") for task in blamed[:MOST_PARTIES]],
-        waiting=[_party(job, task, "waits for the cluster") for _, task in pairs[:MOST_PARTIES] if task not in blamed],
-    )
+        return
+    began, proven = max(task.t for task in tasks.values()), odd[0].cluster.keys() != usual.keys()
+    settled = job.now - began >= (thresholds.SETTLED if proven else thresholds.STALL_FLOOR)
+    if settled or any(member.error(Fate.UNCAUGHT) for member in tasks):
+        yield SpecsDiffer(
+            kind=FindingKind.CLUSTER_SPECS_DIFFER,
+            severity=Severity.DEADLOCK if proven else Severity.STALL,
+            began=began,
+            scope=job.everyone | {member.id for member in tasks},
+            odd=odd,
+            usual=[task for task in tasks.values() if task.cluster == usual],
+            outvoted=votes > runner_up,
+        )
 
 
 def _proxy(task: Task) -> str:
@@ -105,97 +104,52 @@ def _proxy(task: Task) -> str:
     return f"{name}={task.proxies[name]}" if name and not covered else ""
 
 
-def starting(job: Snapshot) -> list[tuple[Member, Task, Span]]:
-    """The members that are held up before their first collective or step."""
-    found = []
+def _starting(job: Snapshot) -> dict[Span, Task]:
+    """The waits of members that are held up before their first collective or step."""
+    found = {}
     for member in job.living:
         task = member.task
-        if task and not (member.strategy and task.role == "member"):
-            stepped = any(
-                job.model.histories[t.id].steps or job.model.histories[t.id].collectives for t in member.tracks
-            )
-            span = None if stepped else job.inside(member, "startup", "session", "coordinator")
-            found += [(member, task, span)] if span else []
+        if not task or (member.strategy and task.role == Role.MEMBER) or job.model.last_work(member):
+            continue
+        if span := job.inside(member, SiteKind.STARTUP, SiteKind.SESSION, SiteKind.COORDINATOR):
+            found[span] = task
     return found
 
 
-def never_completes(job: Snapshot) -> Finding | None:
-    held = starting(job)
-    if not held:
-        return None
-    began = min(span.begin for _, _, span in held)
-    waited, patience = job.now - began, job.stall_after or BEFORE_LEARNING
-    who = f"{wording.has(member.worker for member, _, _ in held)} waited {job.waited(began)}"
-    who += wording.at(nearest(job.site(held[0][2]).frames))
-    waiting = [job.at_call(member, span) for member, _, span in held[:MOST_PARTIES]]
-    declared = [name for name in held[0][1].cluster if not name.startswith("evaluator")]
-    if held[0][1].role != "member":  # a chief is no server, and nobody waits for it
+def never_completes(job: Snapshot) -> Iterator[SlowStart]:
+    if (held := _starting(job)) and (fact := _why_held(job, held)):
+        yield fact
+
+
+def _why_held(job: Snapshot, held: dict[Span, Task]) -> SlowStart | None:
+    began, task = min(span.begin for span in held), next(iter(held.values()))
+    waited, patience = job.now - began, job.stall_after or thresholds.BEFORE_LEARNING
+    declared = [name for name in task.cluster if not is_evaluator(name)]
+    if task.role != Role.MEMBER:  # a chief is no server, and nobody waits for it
         declared = [name for name in declared if not name.startswith("chief")]
-    members = {name: job.layout.workers.get(name) for name in declared}
-    late = {name: member for name, member in members.items() if member and not member.task}
-    unseen = [name for name, member in members.items() if not member]
-    absent = [name for name in unseen if job.roster.ports.get(name) == "closed"]
+    members = {name: job.workers[name] for name in declared if name in job.workers}
+    late = {name: member for name, member in members.items() if not member.task}
+    unseen = {name: task.cluster[name] for name in declared if name not in members}
+    absent = {name: address for name, address in unseen.items() if job.roster.ports.get(name) == PortState.CLOSED}
+    scope = job.everyone | job.scope(workers=declared)
+    fact = SlowStart(kind=FindingKind.UNREACHABLE, began=began, scope=scope, waits=list(held))
 
-    def finding(kind: str, severity: ev.Severity, summary: str, advice: str, culprits: list[ev.Party]) -> Finding:
-        innocent = [party for party in waiting if party.worker not in {culprit.worker for culprit in culprits}]
-        return job.finding(kind, severity, summary, advice, began, culprits=culprits[:MOST_PARTIES], waiting=innocent)
-
-    for name, member in late.items():
+    for member in late.values():
         # A launch script may run other Python with the task's TF_CONFIG, and then the task.
-        if member.exit and (member.exit.code or waited > patience) and job.now - member.exit.t > SECOND:
-            error = member.error("uncaught")
-            how = f"raised {error.exception}: {error.message[:200]}" if error else wording.exit_status(member.exit.code)
-            culprit = job.party(job.whole(name), how, nearest(error.frames) if error else ())
-            return finding(
-                "died-at-start", "failure", f"{name} {how} before it joined; {who}", _CHECK_THE_LAUNCH, [culprit]
-            )
+        if member.exit and (member.exit.code or waited > patience) and job.now - member.exit.t > thresholds.SETTLED:
+            return replace(fact, kind=FindingKind.DIED_AT_START, severity=Severity.FAILURE, dead=member)
     if absent and waited > patience:
-        addresses = wording.listed(held[0][1].cluster[name] for name in absent)
-        return finding(
-            "task-never-started",
-            "stall",
-            f"{wording.listed(absent)} never started; {who}",
-            f"Nothing listens at {addresses}. {_CHECK_THE_LAUNCH}",
-            [job.party(job.whole(name), "never started") for name in absent],
-        )
+        return replace(fact, kind=FindingKind.TASK_NEVER_STARTED, addresses=absent)
     if late:
         if waited < max(patience, min(map(job.preparing, late.values()))):
             return None
-        doings = {name: doing(job, member) for name, member in list(late.items())[:MOST_PARTIES]}
-        name, first = next(iter(doings.items()))
-        culprits = [job.party(job.whole(name), what.text, what.frames) for name, what in doings.items()]
-        return finding(
-            "late-task",
-            "stall",
-            f"{wording.has(late)} not joined the cluster; {who}",
-            f"{name} {first}. {first.advice}",
-            culprits,
-        )
-    proxied = [(member, task, span) for member, task, span in held if _proxy(task)]
-    all_here = job.now - max(m.task.t for m in members.values() if m and m.task) if declared and not unseen else 0
-    if proxied and not absent and (all_here > min(patience, STALL_FLOOR) or waited > patience):
-        return finding(
-            "proxy",
-            "stall",
-            f"the tasks cannot reach each other, probably because gRPC obeys {_proxy(proxied[0][1])}; {who}",
-            "Unset http_proxy, https_proxy and grpc_proxy for the job, or list every task's host in no_proxy.",
-            [
-                job.party(job.whole(m.worker), "sends its traffic to a proxy", nearest(job.site(s).frames))
-                for m, _, s in proxied
-            ],
-        )
-    if waited < patience or job.pending or any(job.site(span).kind != "startup" for _, _, span in held):
+        return replace(fact, kind=FindingKind.LATE_TASK, late={n: occupation_of(job, m) for n, m in late.items()})
+    all_here_for = 0 if unseen else job.now - max((m.task.t for m in members.values() if m.task), default=job.now)
+    proxies = {span: proxy for span, own in held.items() if (proxy := _proxy(own))}
+    if proxies and not absent and (all_here_for > min(patience, thresholds.STALL_FLOOR) or waited > patience):
+        return replace(fact, kind=FindingKind.PROXY, proxies=proxies)
+    if waited < patience or job.pending or any(job.site(span).kind != SiteKind.STARTUP for span in held):
         return None
     if unseen:
-        advice = "Check that those tasks are running. To see them, trace every task, with a shared key or --hub."
-        return finding(
-            "unobserved-member",
-            "stall",
-            f"{who} for the cluster; {wording.has(unseen, 'is', 'are')} not observed",
-            advice,
-            [],
-        )
-    if all_here < patience:
-        return None
-    advice = "Check that each address in the cluster spec names the right host, and that no firewall blocks its port."
-    return finding("unreachable", "stall", f"every task has started, but they have not connected; {who}", advice, [])
+        return replace(fact, kind=FindingKind.UNOBSERVED_MEMBER, addresses=unseen)
+    return fact if all_here_for >= patience else None

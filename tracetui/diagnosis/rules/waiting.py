@@ -2,246 +2,202 @@
 
 from __future__ import annotations
 
-from tracetui.diagnosis import wording
-from tracetui.diagnosis.occupation import doing, left_the_loop, observations
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+
+from tracetui.diagnosis import thresholds
+from tracetui.diagnosis.facts import CollectiveFact
+from tracetui.diagnosis.frames import left_the_loop
+from tracetui.diagnosis.gpu_state import GpuTrouble, gpu_troubles
+from tracetui.diagnosis.occupation import Occupation, Symptoms, occupation_of, symptoms_of
 from tracetui.diagnosis.rules import transport
-from tracetui.diagnosis.snapshot import MOST_PARTIES, Snapshot, cited, describe, label
+from tracetui.diagnosis.snapshot import Snapshot
 from tracetui.events import types as ev
-from tracetui.events.types import SECOND, Finding, Span
+from tracetui.events.kinds import FindingKind, MilestoneKind, Severity
+from tracetui.events.types import Span
 from tracetui.model.live import Collective
 from tracetui.model.roster import Lane
 
-SETTLED = SECOND
-"""Arrivals reach us a little apart; after this long, what is missing is really missing."""
-_MOST_COLLECTIVES = 200
-SAME_STEPS = (
-    "Make every worker take the same number of steps: fix the count in advance, repeat the dataset, or "
-    "iterate over strategy.experimental_distribute_dataset, which pads the shorter workers."
-)
+# TensorFlow's status codes, with which the message of an abort begins.
+_HARMLESS = ("OUT_OF_RANGE", "CANCELLED")
+_GAVE_UP_WAITING = ("DEADLINE_EXCEEDED", "UNAVAILABLE")
 
 
-def stuck_collective(job: Snapshot) -> Finding | None:
-    collectives = [collective for collective in job.pending[:_MOST_COLLECTIVES] if collective.spans]
-    if not collectives or job.now - collectives[0].began < min(SETTLED, job.stall_after or SETTLED):
-        return None
-    absences = [(collective, missing) for collective in collectives if (missing := job.missing(collective))]
-    if not absences or (_overdue(job, collectives[0], []) and collectives[0] is not absences[0][0]):
-        return _no_leader(job, collectives[0]) or (
-            transport.stuck(job, collectives[0]) if _overdue(job, collectives[0], []) else None
-        )
+@dataclass(kw_only=True)
+class Absent(CollectiveFact):
+    """Members that are known not to have come."""
+
+    absent: list[Lane]
+    unobserved: list[Lane]
+    occupations: dict[str, Occupation]
+    steps_before_leaving: int | None
+    """If the first of them is past the loop that the others are in."""
+    symptoms: Symptoms
+    gpus: list[GpuTrouble]
+
+
+@dataclass(kw_only=True)
+class Unobserved(CollectiveFact):
+    """Members that were not seen to come, and would not have been."""
+
+    missing: list[Lane]
+    lost_hosts: list[str]
+
+
+@dataclass(kw_only=True)
+class Skipped(CollectiveFact):
+    """Members whose function returned without running the collective."""
+
+    skips: list[Span]
+    now_in: Span | None
+
+
+@dataclass(kw_only=True)
+class Different(CollectiveFact):
+    """Members that wait in other collectives."""
+
+    others: list[Span]
+    blamed: list[Span]
+
+
+@dataclass(kw_only=True)
+class Leaderless(CollectiveFact):
+    """Members whose servers have no group leader."""
+
+    tasks: dict[Span, ev.Task]
+
+
+def stuck_collective(job: Snapshot) -> Iterator[CollectiveFact]:
+    pending = [collective for collective in job.pending[: thresholds.MOST_PENDING] if collective.spans]
+    if not pending or job.now - pending[0].began < min(thresholds.SETTLED, job.stall_after or thresholds.SETTLED):
+        return
+    missing = {collective: job.missing(collective.spans) for collective in pending}
+    scopes = {c: job.scope(c.spans, (lane.worker for lane in lanes)) for c, lanes in missing.items()}
+    while pending:
+        # Collectives that share a process may hold each other up. The rest are another matter.
+        scope, size = scopes[pending[0]], 0
+        while len(scope) > size:
+            size = len(scope)
+            scope = scope.union(*(scopes[c] for c in pending if scopes[c] & scope))
+        if fact := _explain({c: missing[c] for c in pending if scopes[c] & scope}, job):
+            yield replace(fact, scope=scope)
+        pending = [collective for collective in pending if not scopes[collective] & scope]
+
+
+def _explain(missing: dict[Collective, list[Lane]], job: Snapshot) -> CollectiveFact | None:
+    """`missing` has the oldest collective first."""
+    oldest = next(iter(missing))
+    absences = [(collective, lanes) for collective, lanes in missing.items() if lanes]
+    if not missing[oldest] and _overdue(job, oldest.spans, []):
+        return _leaderless(job, oldest.spans) or transport.unfinished(job, oldest.spans, Severity.STALL)
+    if not absences:
+        return _leaderless(job, oldest.spans)
     elsewhere = {
         job.lane(s): s for collective, _ in reversed(absences) for s in collective.spans if s.status >= ev.OPEN
     }
-    for collective, missing in absences:
+    for collective, lanes in absences:
         # Whoever is itself waiting in another collective is a victim.
-        if roots := [lane for lane in missing if lane not in elsewhere]:
-            if not _overdue(job, collective, roots):
+        if roots := [lane for lane in lanes if lane not in elsewhere]:
+            if not _overdue(job, collective.spans, roots):
                 return None
-            return _skipped(job, collective, roots, "stall") or absent(job, collective, roots, "stall")
-    collective, missing = absences[0]
-    others = [elsewhere[lane] for lane in missing]
-    if job.now - max(span.begin for span in others) > SETTLED:
-        for waited_in, lanes in absences:
-            if proven := _skipped(job, waited_in, lanes, "deadlock", [elsewhere[lane] for lane in lanes]):
-                return proven
+            return _not_come(job, collective, collective.spans, roots, Severity.STALL)
+    spans, lanes = absences[0][0].spans, absences[0][1]
+    others = [elsewhere[lane] for lane in lanes]
+    if job.now - max(span.begin for span in others) > thresholds.SETTLED:
+        for collective, gone_on in absences:
+            if skipped := _skipped(job, collective, collective.spans, gone_on):
+                return replace(skipped, severity=Severity.DEADLOCK, now_in=elsewhere[job.lane(skipped.skips[0])])
         # In one function, collectives run side by side, and the other may yet be reached.
-        if not any(job.site(span).traced for span in (*others, *collective.spans)):
-            return _different(job, collective, others, "deadlock")
-    return _different(job, collective, others, "stall") if _overdue(job, collective, missing) else None
+        if not any(job.site(span).traced for span in others + spans):
+            return _different(job, spans, others, Severity.DEADLOCK)
+    return _different(job, spans, others, Severity.STALL) if _overdue(job, spans, lanes) else None
 
 
-def _overdue(job: Snapshot, collective: Collective, missing: list[Lane]) -> bool:
-    first = min(collective.spans, key=lambda span: span.begin)
+def _overdue(job: Snapshot, spans: list[Span], missing: Sequence[Lane]) -> bool:
+    first = min(spans, key=lambda span: span.begin)
     # With all present, the time that others took to come is not the transport's.
-    since = first.begin if missing else max(span.begin for span in collective.spans)
-    if job.now - since < job.threshold(first.site, first.track):
+    waited = job.now - (first.begin if missing else max(span.begin for span in spans))
+    if waited < job.threshold(first.site, job.owner(first), first.group):
         return False
-    members = filter(None, (job.layout.workers.get(lane.worker) for lane in missing))
-    return job.now - since >= min(map(job.preparing, members), default=0)
+    members = [job.workers[lane.worker] for lane in missing if lane.worker in job.workers]
+    return waited >= min(map(job.preparing, members), default=0)
 
 
-def _arrived(job: Snapshot, collective: Collective) -> str:
-    spans = collective.spans
-    return (
-        f"{len(spans)} of {collective.size or '?'} members entered {label(job, collective)}: "
-        f"{describe(job.site(spans[0]))}."
-    )
-
-
-def _who_waits(job: Snapshot, collective: Collective, severity: ev.Severity) -> str:
-    names = job.names(map(job.lane, collective.spans))
-    where = wording.at(cited(job.site(collective.spans[0])))
-    if severity == "failure":
-        return f"{wording.listed(names)} gave up waiting{where}"
-    return f"{wording.has(names)} waited {job.waited(collective.began)}{where}"
-
-
-def absent(job: Snapshot, collective: Collective, missing: list[Lane], severity: ev.Severity) -> Finding:
+def _not_come(
+    job: Snapshot, collective: Collective, spans: list[Span], missing: list[Lane], severity: Severity
+) -> CollectiveFact:
+    if skipped := _skipped(job, collective, spans, missing):
+        return replace(skipped, severity=severity)
+    about = job.about(spans, missing)
     seen = [lane for lane in missing if job.observed(lane.worker)]
     if not seen:
-        return _unobserved(job, collective, missing, severity)
-    site = job.site(collective.spans[0])
-    members = {lane.worker: job.layout.workers[lane.worker] for lane in seen[:MOST_PARTIES]}
-    doings = {worker: doing(job, member) for worker, member in members.items()}
-    worker, first = next(iter(doings.items()))
-    advice = f"{job.names(seen)[0]} {first}. {first.advice}"
-    if left_the_loop(first.frames, site.frames):
-        steps = max(job.model.histories[track.id].steps for track in members[worker].tracks)
-        after = f" after {wording.plural(steps, 'step')}" if steps else ""
-        advice = f"{worker} left the loop early{after}, and is at a later line: it {first}. {SAME_STEPS}"
-    unseen = job.names(lane for lane in missing if lane not in seen)
-    return job.finding(
-        "absent-member",
-        severity,
-        f"{wording.has(job.names(seen))} not entered {label(job, collective)}; {_who_waits(job, collective, severity)}",
-        advice,
-        collective.began,
-        evidence=[
-            _arrived(job, collective),
-            *observations(job, members[worker]),
-            *transport.gpu_trouble(job, seen),
-            *([f"{wording.has(unseen, 'is', 'are')} not observed."] if unseen else []),
-        ],
-        culprits=[
-            job.party(lane, doings[lane.worker].text, doings[lane.worker].frames) for lane in seen[:MOST_PARTIES]
-        ],
-        waiting=job.in_collective(collective.spans),
-        collective=collective.key,
+        members = [job.workers[lane.worker] for lane in missing if lane.worker in job.workers]
+        lost = sorted({member.process.host for member in members if member.out_of_contact})
+        return Unobserved(
+            kind=FindingKind.UNOBSERVED_MEMBER, severity=severity, **about, missing=missing, lost_hosts=lost
+        )
+    workers = dict.fromkeys(lane.worker for lane in seen[: thresholds.MOST_PARTIES])
+    occupations = {worker: occupation_of(job, job.workers[worker]) for worker in workers}
+    first = occupations[seen[0].worker]
+    past_loop = left_the_loop(first.frames, job.site(spans[0]).frames)
+    return Absent(
+        kind=FindingKind.ABSENT_MEMBER,
+        severity=severity,
+        **about,
+        absent=seen,
+        unobserved=[lane for lane in missing if not job.observed(lane.worker)],
+        occupations=occupations,
+        steps_before_leaving=job.model.steps(first.member) if past_loop else None,
+        symptoms=symptoms_of(job, first.member),
+        gpus=gpu_troubles(job, seen),
     )
 
 
-def _unobserved(job: Snapshot, collective: Collective, missing: list[Lane], severity: ev.Severity) -> Finding:
-    names = job.names(missing)
-    lost = {m.process.host for lane in missing if (m := job.layout.workers.get(lane.worker)) and m.out_of_contact}
-    advice = (
-        f"The hub has lost contact with {wording.listed(sorted(lost))}: check that host and its network link. "
-        "Its own recording says what it was doing."
-        if lost
-        else "Trace every task, with a shared key or --hub, or give all the hosts' recordings to `tracetui report`."
-    )
-    return job.finding(
-        "unobserved-member",
-        severity,
-        f"{_who_waits(job, collective, severity)} in {label(job, collective)}; "
-        f"{wording.has(names, 'is', 'are')} not observed",
-        advice,
-        collective.began,
-        evidence=[_arrived(job, collective).replace(" entered ", " were seen to enter ")],
-        culprits=[job.party(lane, "is not observed, and only suspected") for lane in missing[:MOST_PARTIES] if lost],
-        waiting=job.in_collective(collective.spans),
-        collective=collective.key,
-    )
-
-
-def _skipped(
-    job: Snapshot, collective: Collective, missing: list[Lane], severity: ev.Severity, now_in: list[Span] | None = None
-) -> Finding | None:
+def _skipped(job: Snapshot, collective: Collective, spans: list[Span], missing: list[Lane]) -> Skipped | None:
     skips = [Span(*row) for row in collective.rows.values() if row[ev.STATUS] == ev.SKIPPED]
-    skips = [span for span in skips if job.lane(span) in missing]
-    if not skips:
-        return None
-    names = job.names(map(job.lane, skips))
-    moved_on = f" and went on to {job.site(now_in[0]).kind} {now_in[0].instance}" if now_in else ""
-    return job.finding(
-        "skipped-collective",
-        severity,
-        f"{wording.listed(names)} skipped {label(job, collective)}{moved_on}; {_who_waits(job, collective, severity)}",
-        "The collective is inside a branch or loop whose condition differs between workers. Move it out of the "
-        "branch, or all-reduce the condition first, so that all workers decide alike.",
-        collective.began,
-        evidence=[_arrived(job, collective), f"On {names[0]}, the function that holds it returned without running it."],
-        culprits=job.in_collective(skips, "skipped"),
-        waiting=job.in_collective(collective.spans),
-        collective=collective.key,
-    )
-
-
-def _different(job: Snapshot, collective: Collective, others: list[Span], severity: ev.Severity) -> Finding:
-    ours, theirs = collective.spans, others
-    if (
-        ours[0].group == theirs[0].group
-        and ours[0][ev.INSTANCE : ev.REPEAT + 1] > theirs[0][ev.INSTANCE : ev.REPEAT + 1]
-    ):
-        ours, theirs = theirs, ours
-    ahead = ours[0].group == theirs[0].group
-    if not ahead and len(ours) < len(theirs):
-        ours, theirs = theirs, ours
-    if not ahead and len(ours) == len(theirs):
-        ours, theirs = [], ours + theirs
-
-    def side(spans: list[Span]) -> str:
-        site = job.site(spans[0])
-        alike = [span for span in spans if span[ev.GROUP : ev.REPEAT + 1] == spans[0][ev.GROUP : ev.REPEAT + 1]]
-        who = wording.has(job.names(map(job.lane, alike)), "waits", "wait")
-        return f"{who} in {site.kind} {spans[0].instance}{wording.at(cited(site))}"
-
-    return job.finding(
-        "different-collectives",
-        severity,
-        f"members wait in different collectives: {side(others)}, but {side(collective.spans)}",
-        "The member that is ahead has probably skipped a collective in a branch or a shorter loop. " * ahead
-        + "Every member must run the same collectives in the same order.",
-        collective.began,
-        evidence=[_arrived(job, collective)],
-        culprits=job.in_collective(theirs),
-        waiting=job.in_collective(ours),
-        collective=collective.key,
-    )
-
-
-def _no_leader(job: Snapshot, collective: Collective) -> Finding | None:
-    spans = collective.spans
-    members = list(dict.fromkeys(job.roster.owner(span.track) for span in spans))
-    leaderless = {m.id: m.task for m in members if m.task and not m.task.leader}
-    if len(members) < 2 or not leaderless or all(span.start for span in spans):
-        return None
-    if job.now - max(span.begin for span in spans) < SETTLED:
-        return None
-    culprits = [(span, task) for span in spans if (task := leaderless.get(job.roster.owner(span.track).id))]
-    return job.finding(
-        "no-group-leader",
-        "deadlock",
-        f"all members are in {label(job, collective)}, but its group never forms: "
-        f"{wording.has(task.name for task in leaderless.values())} no collective_group_leader",
-        "Each worker leads its own half-empty group. Give every server and session a config with "
-        'config.experimental.collective_group_leader = "/job:worker/replica:0/task:0".',
-        collective.began,
-        evidence=[_arrived(job, collective), "None of them got past resolving the group."],
-        culprits=[
-            job.party(job.lane(span), "has no group leader", task.frames[:1], cited(job.site(span)))
-            for span, task in culprits[:MOST_PARTIES]
-        ],
-        waiting=job.in_collective(span for span in spans if job.roster.owner(span.track).id not in leaderless),
-        collective=collective.key,
-    )
-
-
-def failed_collective(job: Snapshot) -> Finding | None:
-    """A collective ended in an error, such as a timeout, and no worker's death explains it."""
-    for collective in job.model.failed_collectives:
-        failed = [span for span in collective.spans if span.status == ev.FAILED]
-        if not failed or job.told_to_end(failed[0].end) or job.model.collective_progress > failed[0].end + SECOND:
-            continue
-        abort = job.roster.owner(failed[0].track).milestones.get("aborted")
-        if abort is None or abort.detail.startswith(("OUT_OF_RANGE", "CANCELLED")):
-            continue
-        on_time = Collective(collective.key, collective.site, collective.size)
-        on_time.rows = {t: row for t, row in collective.rows.items() if row[ev.BEGIN] <= failed[0].end}
-        missing = job.missing(on_time)
-        if missing and abort.detail.startswith(("DEADLINE_EXCEEDED", "UNAVAILABLE")):
-            finding = _skipped(job, on_time, missing, "failure") or absent(job, on_time, missing, "failure")
-        elif abort.detail.startswith(("DEADLINE_EXCEEDED", "UNAVAILABLE")):
-            finding = transport.stuck(job, collective, "failure")
-        else:
-            finding = job.finding(
-                "collective-failed",
-                "failure",
-                f"{label(job, collective)} failed on {wording.listed(job.names(map(job.lane, failed)))}",
-                "The cause is unknown beyond TensorFlow's error. No collective works after it: restart the job.",
-                collective.began,
-                culprits=job.in_collective(failed, "failed in"),
-                collective=collective.key,
-            )
-        finding.evidence.append(f"TensorFlow: {abort.detail[:300]}")
-        return finding
+    if skips := [span for span in skips if job.lane(span) in missing]:
+        return Skipped(kind=FindingKind.SKIPPED_COLLECTIVE, **job.about(spans, missing), skips=skips, now_in=None)
     return None
+
+
+def _different(job: Snapshot, spans: list[Span], others: list[Span], severity: Severity) -> Different:
+    """Within one group, whoever is ahead is blamed. Between groups, the minority is, or else both sides."""
+    if spans[0].group == others[0].group:
+        blamed = spans if spans[0].key > others[0].key else others
+    elif len(spans) == len(others):
+        blamed = spans + others
+    else:
+        blamed = min(spans, others, key=len)
+    kind = FindingKind.DIFFERENT_COLLECTIVES
+    return Different(kind=kind, severity=severity, **job.about(spans), others=others, blamed=blamed)
+
+
+def _leaderless(job: Snapshot, spans: list[Span]) -> Leaderless | None:
+    tasks = {span: task for span in spans if (task := job.owner(span).task) and not task.leader}
+    if not tasks or len(job.scope(spans)) < 2 or all(span.start for span in spans):
+        return None
+    if job.now - max(span.begin for span in spans) < thresholds.SETTLED:
+        return None
+    return Leaderless(kind=FindingKind.NO_GROUP_LEADER, severity=Severity.DEADLOCK, **job.about(spans), tasks=tasks)
+
+
+def failed_collective(job: Snapshot) -> Iterator[CollectiveFact]:
+    """The first collective that ended in an error, such as a timeout. No other works after it."""
+    for collective in job.failed:
+        failed = next((span for span in collective.spans if span.status == ev.FAILED), None)
+        if not failed or job.told_to_end(failed.end) or job.progress.collective > failed.end + thresholds.SETTLED:
+            continue
+        abort = job.owner(failed).milestones.get(MilestoneKind.ABORTED)
+        if abort is None or abort.detail.startswith(_HARMLESS):
+            continue
+        on_time = [span for span in collective.spans if span.begin <= failed.end]
+        if not abort.detail.startswith(_GAVE_UP_WAITING):
+            fact = CollectiveFact(
+                kind=FindingKind.COLLECTIVE_FAILED, severity=Severity.FAILURE, **job.about(collective.spans)
+            )
+        elif missing := job.missing(on_time):
+            fact = _not_come(job, collective, on_time, missing, Severity.FAILURE)
+        else:
+            fact = transport.unfinished(job, collective.spans, Severity.FAILURE)
+        yield replace(fact, abort=abort.detail, scope=fact.scope | job.attempt_at(failed.end))
+        return

@@ -4,6 +4,9 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
+from tracetui.diagnosis import wording
+from tracetui.diagnosis.occupation import Occupation, Symptoms
+from tracetui.events.kinds import Fate
 from tracetui.events.kinds import OccupationKind as Kind
 
 
@@ -69,3 +72,41 @@ PHRASES = {
     Kind.IN_TENSORFLOW: Phrase("waiting", "inside TensorFlow", _MAYBE_A_COLLECTIVE),
     Kind.COMPUTING: Phrase("busy", "computing outside TensorFlow", "If that work is meant, the stall ends with it."),
 }
+
+
+def _is(kind: Kind) -> str:
+    return f"is {PHRASES[kind].verb} {PHRASES[kind].detail}"
+
+
+def doing(occupation: Occupation) -> str:
+    """Follows the worker's name."""
+    text = _is(occupation.kind)
+    if child := occupation.child:
+        return f"{text} (pid {child.member.process.pid}) that is stuck in TensorFlow{wording.at(child.frames)}, started"
+    if occupation.blocker and occupation.kind == Kind.INPUT:
+        return f"{text}, which {_is(occupation.blocker)}"
+    if occupation.blocker and occupation.kind == Kind.TRACING:
+        return f"{text}, and {_is(occupation.blocker)}"
+    return text
+
+
+def advice(name: str, occupation: Occupation) -> str:
+    process = occupation.member.process
+    remedy = PHRASES[occupation.kind].advice.format(pid=process.pid, host=process.host)
+    return f"{name} {doing(occupation)}{wording.at(occupation.frames)}. {remedy}"
+
+
+def evidence(symptoms: Symptoms) -> list[str]:
+    lines = []
+    if symptoms.moved is not None:
+        moved = "moved" if symptoms.moved else "did not move"
+        cpu = "uses the CPU" if symptoms.busy else "uses almost no CPU"
+        lines.append(f"{symptoms.member.worker} {moved} between two stack samples, and {cpu}.")
+    if symptoms.stacks_problem:
+        lines.append(symptoms.stacks_problem)
+    for error in symptoms.errors:
+        what = "One of its threads died" if error.fate == Fate.THREAD else "Earlier, a TensorFlow call failed"
+        lines.append(
+            f"{what} with {error.exception}{wording.at(error.frames)}: {error.message[:200]}".removesuffix(": ")
+        )
+    return lines

@@ -1,0 +1,68 @@
+"""What rules return. A fact holds no words of ours and no running clock, so it changes only with the evidence."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import TypedDict
+
+from tracetui.events.kinds import FindingKind, Severity
+from tracetui.events.types import Span
+
+Scope = frozenset[int | str]
+"""Whom a fact concerns: processes by id, and workers that are not seen by name. For a note, its subject."""
+
+
+@dataclass(kw_only=True)
+class Fact:
+    """One thing that a rule found. Facts whose scopes overlap belong to one incident."""
+
+    kind: FindingKind
+    severity: Severity = Severity.STALL
+    began: int = field(compare=False)
+    scope: Scope
+
+
+@dataclass(kw_only=True)
+class CollectiveFact(Fact):
+    """A fact about one collective."""
+
+    spans: list[Span]
+    """Of those who came."""
+    abort: str = ""
+    """TensorFlow's message, if it gave the collective up."""
+
+
+class AboutCollective(TypedDict):
+    """The fields that follow from a collective's spans."""
+
+    began: int
+    scope: Scope
+    spans: list[Span]
+
+
+@dataclass(kw_only=True)
+class Note(Fact):
+    """A fact that is no fault, and joins no other."""
+
+    severity: Severity = Severity.NOTE
+    scope: Scope = frozenset()
+
+
+@dataclass(kw_only=True)
+class RuleFailed(Note):
+    """A fault of ours, which leaves a gap in the evidence."""
+
+    kind: FindingKind = FindingKind.RULE_FAILED
+    rule: str
+    error: str
+
+
+@dataclass
+class Incident:
+    """A root cause, and what it led to. Each becomes one finding."""
+
+    cause: Fact
+    severity: Severity
+    sequel: Fact | None = None
+    blocks: bool = False
+    """Someone is held up by it."""

@@ -1,0 +1,111 @@
+"""Ask every rule, then rank and join their facts, so that each incident is told once, by its root cause."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+
+from tracetui.diagnosis import rules, thresholds
+from tracetui.diagnosis.facts import CollectiveFact, Fact, Incident, Note, RuleFailed
+from tracetui.diagnosis.rules.deaths import Death
+from tracetui.diagnosis.rules.divergence import Mismatch
+from tracetui.diagnosis.snapshot import Snapshot
+from tracetui.errors import log
+from tracetui.events.kinds import Fate, FindingKind, Severity
+from tracetui.model.live import Model
+from tracetui.model.roster import Member, is_evaluator
+
+_MISCONFIGURED = (FindingKind.DUPLICATE_TASK, FindingKind.CLUSTER_SPECS_DIFFER)
+_OUT_OF_STEP = (FindingKind.EARLY_EXIT, FindingKind.COLLECTIVE_FAILED, FindingKind.DIFFERENT_COLLECTIVES)
+
+
+def diagnose(model: Model, now: int, stall_after: int = 0) -> list[Incident]:
+    """A pure function of a settled model and a time."""
+    whole_job = Snapshot(model, now, stall_after, model.roster.members.values())
+    facts = _ask(rules.JOB_RULES, whole_job)
+    for members in model.roster.layout.teams:
+        facts += _ask(rules.TEAM_RULES, Snapshot(model, now, stall_after, members))
+    incidents = _join([fact for fact in facts if not isinstance(fact, Note)], whole_job)
+    notes = {(fact.kind, fact.scope): fact for fact in facts if isinstance(fact, Note)}
+    return incidents + [Incident(note, Severity.NOTE) for note in notes.values()]
+
+
+def failure_of(name: str, error: Exception, now: int) -> RuleFailed:
+    log.debug("%s failed", name, exc_info=error)
+    return RuleFailed(began=now, scope=frozenset([name]), rule=name, error=type(error).__name__)
+
+
+def _ask(asked: list[rules.Rule], job: Snapshot) -> list[Fact]:
+    facts: list[Fact] = []
+    for rule in asked:
+        try:
+            facts += rule(job)
+        except Exception as error:
+            facts.append(failure_of(rule.__name__, error, job.now))
+    return facts
+
+
+def _root_causes(ranked: Iterable[Fact]) -> list[Fact]:
+    """A fact that concerns the same processes as one of a higher rank only follows from it."""
+    roots: list[Fact] = []
+    for fact in ranked:
+        if all(root.scope.isdisjoint(fact.scope) for root in roots):
+            roots.append(fact)
+    return roots
+
+
+def _join(facts: list[Fact], job: Snapshot) -> list[Incident]:
+    troubles = _root_causes(fact for fact in facts if not isinstance(fact, Mismatch))
+    incidents = []
+    for mismatch in _root_causes(fact for fact in facts if isinstance(fact, Mismatch) and _holds(fact, troubles)):
+        sequel = next((trouble for trouble in troubles if _leads_to(mismatch, trouble)), None)
+        if sequel is None:
+            incidents.append(Incident(mismatch, mismatch.severity))
+        else:
+            troubles.remove(sequel)
+            incidents.append(Incident(mismatch, _joint_severity(mismatch, sequel), sequel, _blocks(sequel, job)))
+    return incidents + [Incident(trouble, trouble.severity, None, _blocks(trouble, job)) for trouble in troubles]
+
+
+def _holds(mismatch: Mismatch, troubles: list[Fact]) -> bool:
+    related = [trouble for trouble in troubles if trouble.scope & mismatch.scope]
+    if any(trouble.kind in _MISCONFIGURED for trouble in related):
+        return False
+    proven = (trouble.kind for trouble in related if trouble.severity != Severity.STALL)
+    return mismatch.certain or any(kind in (*_OUT_OF_STEP, FindingKind.ABSENT_MEMBER) for kind in proven)
+
+
+def _leads_to(mismatch: Fact, trouble: Fact) -> bool:
+    if mismatch.scope.isdisjoint(trouble.scope):
+        return False
+    if trouble.kind in (*_OUT_OF_STEP, FindingKind.SKIPPED_COLLECTIVE):
+        return True
+    if isinstance(trouble, Death) and not trouble.by_tensorflow:
+        return False
+    return trouble.began - mismatch.began < thresholds.SAME_INCIDENT
+
+
+def _joint_severity(mismatch: Fact, sequel: Fact) -> Severity:
+    if sequel.severity != Severity.STALL:
+        return sequel.severity
+    return Severity.DEADLOCK if same_collective(mismatch, sequel) else Severity.MISMATCH
+
+
+def same_collective(one: Fact, other: Fact) -> bool:
+    if isinstance(one, CollectiveFact) and isinstance(other, CollectiveFact):
+        return one.spans[0].key == other.spans[0].key
+    return False
+
+
+def _blocks(trouble: Fact, job: Snapshot) -> bool:
+    concerned = [member for member in job.living if member.id in trouble.scope]
+    if len(concerned) < len(job.living) and all(is_evaluator(member.worker) for member in concerned):
+        return False  # training goes on
+    return trouble.severity != Severity.FAILURE or any(_is_held_up(member, job) for member in concerned)
+
+
+def _is_held_up(member: Member, job: Snapshot) -> bool:
+    """After a failure. A process outside any cluster needs nobody, so its work is its own."""
+    if member.error(Fate.UNCAUGHT) or (member.task and (job.activities(member) or member.stopped)):
+        return True
+    tracks = {track.id for track in member.tracks}
+    return any(job.now - c.began > thresholds.SETTLED and not tracks.isdisjoint(c.rows) for c in job.pending[:1])

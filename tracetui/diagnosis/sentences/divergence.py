@@ -1,0 +1,114 @@
+"""The words for members that meant different things."""
+
+from __future__ import annotations
+
+from tracetui.diagnosis import wording
+from tracetui.diagnosis.frames import cited, places
+from tracetui.diagnosis.rules.divergence import Difference, Divergence, TwoGroupSizes
+from tracetui.diagnosis.sentences.narrator import SAME_STEPS, Narrator, Words, words_for
+from tracetui.events import types as ev
+from tracetui.events.kinds import FindingKind, Purpose
+
+_SAVE_EVERYWHERE = (
+    "Saving reads sync-on-read variables, such as batch-norm statistics, with an all-reduce. "
+    "Save on every worker, and let the others write to a temporary folder."
+)
+_READ_EVERYWHERE = (
+    "Reading a metric or sync-on-read variable is an all-reduce. Read it on every worker, and only print on the chief."
+)
+_HIDDEN_ADVICE = {
+    Purpose.SAVING_CHECKPOINT: _SAVE_EVERYWHERE,
+    Purpose.SAVING_MODEL: _SAVE_EVERYWHERE,
+    Purpose.READING_METRIC: _READ_EVERYWHERE,
+    Purpose.READING_VARIABLE: _READ_EVERYWHERE,
+    Purpose.CREATING_VARIABLE: "Creating a variable in the strategy's scope broadcasts it. Create the same variables "
+    "in the same order on every worker, or create this one outside the scope.",
+    Purpose.EVALUATING: "Evaluating runs collectives. Call it on every worker.",
+    Purpose.PREDICTING: "Predicting gathers from all workers. Call it on every worker.",
+    Purpose.BATCH_NORM: "Synchronised batch norm all-reduces in every training-mode call. "
+    "Make that call on every worker.",
+    Purpose.FETCHING_BATCH: "Each fetch from a distributed dataset is an all-reduce. "
+    "Fetch the same number of batches on every worker.",
+}
+_SAME_ORDER = "Collectives pair up by order alone, so every worker must run the same ones in the same order."
+_SAME_SHAPE = (
+    "Give it the same shape on every worker. If these are different tensors, the workers run their "
+    "collectives in a different order: sort the keys of any dict or set that you loop over."
+)
+_PAD = "Only the gather's axis may differ in size. Pad the other dimensions to a length that all workers share."
+_SAME_SIZE = "Give every member the same group size, and each group its own group key."
+_NAME_AND_ADVICE = {
+    Difference.KIND: ("kind", _SAME_ORDER),
+    Difference.AXIS: ("axis", _SAME_ORDER),
+    Difference.VARIABLE: ("variable", _SAME_ORDER),
+    Difference.SHAPE: ("shape", _SAME_SHAPE),
+    Difference.RUN_TIME_SHAPE: ("run-time shape", _SAME_SHAPE),
+    Difference.GATHERED_SHAPE: ("gathered shape", _PAD),
+    Difference.GROUP_SIZE: ("group size", _SAME_SIZE),
+    Difference.DTYPE: (
+        "dtype",
+        "Cast the value to one dtype on every worker. NumPy and Python numbers often bring in float64.",
+    ),
+    Difference.REDUCE_OP: (
+        "reduce op",
+        "Use the same reduce op on every worker; as it is, they get different results.",
+    ),
+}
+
+
+@words_for.register
+def _divergence(fact: Divergence, say: Narrator) -> Words:
+    sides = fact.blamed + fact.innocent
+    sites = [say.site(side[0]) for side in sides]
+    shared = set.intersection(*(set(places(site)) for site in sites))
+
+    def ran(side: list[ev.Span], site: ev.Site) -> str:
+        own = tuple(frame for frame in site.frames if wording.place(frame) not in shared)
+        among = f" among {site.size}" if fact.difference == Difference.GROUP_SIZE else ""
+        return f"{wording.listed(say.members(side))} ran {say.describe(side[0])}{among}{wording.at(own or cited(site))}"
+
+    opening = "collectives crossed"
+    if fact.difference and fact.kind == FindingKind.MISMATCHED_ARGUMENTS:
+        opening = f"members disagree in {_NAME_AND_ADVICE[fact.difference][0]}"
+    met = f"They met as instance {fact.spans[0].instance}"
+    if all(span.status == ev.DONE for span in fact.spans):
+        met += ", which completed with no error, so its result is wrong"
+    blamed, innocent = ([span for side in own for span in side] for own in (fact.blamed, fact.innocent))
+    why_blamed = "The evidence cannot choose between them."
+    if innocent:
+        left = "the majority" if len(fact.innocent[0]) > len(fact.blamed[0]) else "the pattern that it had kept so far"
+        why_blamed = f"{wording.listed(say.members(blamed))} left {left}."
+    return Words(
+        f"{opening}: {', while '.join(map(ran, sides[:3], sites))}",
+        _advice(fact, sites),
+        say.in_collective(blamed, "ran"),
+        say.in_collective(innocent, "ran"),
+        [f"{met}.", why_blamed],
+    )
+
+
+def _advice(fact: Divergence, sites: list[ev.Site]) -> str:
+    if len({site.purpose for site in sites}) > 1 or fact.difference == Difference.VARIABLE:
+        for site in sites[: len(fact.blamed)]:
+            if site.purpose in _HIDDEN_ADVICE:
+                return _HIDDEN_ADVICE[site.purpose]
+    if sites[0].purpose == Purpose.CREATING_VARIABLE:
+        return _HIDDEN_ADVICE[Purpose.CREATING_VARIABLE]
+    if len(set(map(places, sites))) == 1:
+        if fact.difference == Difference.RUN_TIME_SHAPE and sites[0].part:
+            return _PAD
+        return _NAME_AND_ADVICE[fact.difference][1] if fact.difference else _SAME_ORDER
+    if fact.past_loop:
+        return f"One worker left the loop while another had steps to run. {SAME_STEPS}"
+    return f"{_SAME_ORDER} Look for one that only some workers reach."
+
+
+@words_for.register
+def _two_group_sizes(fact: TwoGroupSizes, say: Narrator) -> Words:
+    first = fact.spans[0]
+    return Words(
+        f"{wording.listed(say.members(fact.spans))} used group key {fact.group_key} for {say.site(first).size} members"
+        f"{say.at(first)}, but that key already names a group of {fact.established}",
+        _SAME_SIZE,
+        say.in_collective(fact.spans, "ran"),
+    )

@@ -1,0 +1,116 @@
+"""What the sentences of every finding share: names, parties, and the function that each kind of fact registers with."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from functools import singledispatch
+from itertools import groupby
+from typing import NamedTuple
+
+from tracetui.diagnosis import wording
+from tracetui.diagnosis.facts import Fact
+from tracetui.diagnosis.frames import cited
+from tracetui.diagnosis.occupation import Occupation
+from tracetui.diagnosis.sentences import occupations
+from tracetui.diagnosis.thresholds import MOST_PARTIES
+from tracetui.events.kinds import SiteKind
+from tracetui.events.types import Frames, Party, Site, Span
+from tracetui.model.roster import Lane, Roster, in_order
+
+SAME_STEPS = (
+    "Make every worker take the same number of steps: fix the count in advance, repeat the dataset, or "
+    "iterate over strategy.experimental_distribute_dataset, which pads the shorter workers."
+)
+_WAITS_IN = {
+    SiteKind.STARTUP: "waits for the cluster to start",
+    SiteKind.COORDINATOR: "waits for its workers",
+    SiteKind.CLOSURE: "waits for a worker's step",
+    SiteKind.SESSION: "waits in Session.run",
+    SiteKind.INPUT: "waits for input",
+}
+
+
+class Words(NamedTuple):
+    """All that is said of one fact."""
+
+    summary: str
+    advice: str
+    culprits: Sequence[Party] = ()
+    waiting: Sequence[Party] = ()
+    evidence: Sequence[str] = ()
+
+
+class Narrator:
+    """Names the members and places of a job, at one time."""
+
+    def __init__(self, roster: Roster, now: int) -> None:
+        self.roster = roster
+        self.layout = roster.layout
+        self._now = now
+
+    def site(self, span: Span) -> Site:
+        return self.roster.site(span.site)
+
+    def lane(self, span: Span) -> Lane:
+        return self.roster.lane(span.track)
+
+    def since(self, t: int) -> str:
+        return wording.duration(max(self._now - t, 0))
+
+    def name(self, lane: Lane) -> str:
+        """A worker with one replica goes by its own name."""
+        if not lane.device or len(self.layout.lanes_of(lane.worker)) < 2:
+            return lane.worker
+        return f"replica {self.layout.replica_ids.get(lane)} ({lane})"
+
+    def names(self, lanes: Iterable[Lane]) -> list[str]:
+        """Where several replicas of one worker are meant, their devices would only lengthen the sentence."""
+        names = []
+        for worker, group in groupby(in_order(set(lanes)), lambda lane: lane.worker):
+            own = list(group)
+            if len(own) == len(self.layout.lanes_of(worker)):
+                names.append(worker)
+            elif len(own) == 1:
+                names.append(self.name(own[0]))
+            else:
+                names += [f"replica {self.layout.replica_ids.get(lane)}" for lane in own]
+        return names
+
+    def members(self, spans: Iterable[Span]) -> list[str]:
+        return self.names(map(self.lane, spans))
+
+    def label(self, span: Span) -> str:
+        """For example `all-reduce 925`."""
+        return f"{wording.operation_name(self.site(span))} {span.instance}"
+
+    def describe(self, span: Span) -> str:
+        site = self.site(span)
+        return f"{wording.operation(site)} ({wording.purpose(site)})" if site.purpose else wording.operation(site)
+
+    def at(self, span: Span) -> str:
+        return wording.at(cited(self.site(span)))
+
+    def party(self, who: Lane | str, doing: str, frames: Frames = ()) -> Party:
+        lane = who if isinstance(who, Lane) else self.layout.whole(who)
+        distinct = tuple({(frame.file, frame.line): frame for frame in frames}.values())
+        return Party(lane.worker, self.layout.replica_ids.get(lane), lane.device, doing, distinct)
+
+    def occupied(self, who: Lane | str, occupation: Occupation) -> Party:
+        party = self.party(who, occupations.doing(occupation), occupation.frames)
+        party.occupation = occupation.kind
+        return party
+
+    def in_collective(self, spans: Iterable[Span], verb: str = "waits in") -> list[Party]:
+        by_lane = {self.lane(span): span for span in spans}
+        listed = [(lane, by_lane[lane]) for lane in in_order(by_lane)[:MOST_PARTIES]]
+        return [self.party(lane, f"{verb} {self.describe(span)}", cited(self.site(span))) for lane, span in listed]
+
+    def in_call(self, span: Span) -> Party:
+        site = self.site(span)
+        doing = _WAITS_IN.get(site.kind, f"is in {site.name or 'a call'}")
+        return self.party(self.roster.owner(span.track).worker, doing, cited(site))
+
+
+@singledispatch
+def words_for(fact: Fact, say: Narrator) -> Words:
+    raise NotImplementedError(type(fact).__name__)

@@ -1,0 +1,73 @@
+"""The words for notes."""
+
+from __future__ import annotations
+
+from tracetui.diagnosis import wording
+from tracetui.diagnosis.facts import RuleFailed
+from tracetui.diagnosis.frames import cited
+from tracetui.diagnosis.rules.notes import IdleReplicas, LostEvents, NotTraced, Retracing, Straggler, TroubledGpu
+from tracetui.diagnosis.rules.standstill import Pause
+from tracetui.diagnosis.sentences import gpus
+from tracetui.diagnosis.sentences.narrator import Narrator, Words, words_for
+
+
+@words_for.register
+def _not_traced(fact: NotTraced, say: Narrator) -> Words:
+    return Words(fact.text, "")
+
+
+@words_for.register
+def _rule_failed(fact: RuleFailed, say: Narrator) -> Words:
+    return Words(
+        f"part of tracetui's diagnosis ({fact.rule}) failed with {fact.error}, so a fault may be missed",
+        "The other rules and the recording go on. Please report it, with the log of `tracetui --debug FILE`.",
+    )
+
+
+@words_for.register
+def _lost_events(fact: LostEvents, say: Narrator) -> Words:
+    summary = f"{wording.plural(fact.count, 'event')} lost, because the collector fell behind"
+    return Words(summary, "Counts are too low. No verdict rests on the gap.")
+
+
+@words_for.register
+def _straggler(fact: Straggler, say: Narrator) -> Words:
+    return Words(
+        f"{say.name(fact.lane)} is a straggler: it arrives last in {fact.how_often:.0%} of collectives, "
+        f"which costs the others {fact.cost:.0%} of their time",
+        "Compare its input and compute time with the others', and check its host's load.",
+        [say.party(fact.lane, "arrives last")],
+    )
+
+
+@words_for.register
+def _retracing(fact: Retracing, say: Narrator) -> Words:
+    site, took = fact.site, wording.duration(fact.took)
+    return Words(
+        f"{site.name} was traced {fact.times:,} times{wording.at(site.frames)}, which took {took}",
+        "Pass tensors and not Python numbers, keep shapes fixed, or give the function an input_signature.",
+        [say.party(fact.lane, "retraces", cited(site))],
+    )
+
+
+@words_for.register
+def _idle_replicas(fact: IdleReplicas, say: Narrator) -> Words:
+    if len(fact.idle) == fact.replicas:
+        summary = f"{fact.worker} has {fact.replicas} replicas, but its functions never call strategy.run"
+        return Words(summary, "They run once, on one device. Call the step through strategy.run.")
+    return Words(
+        f"{fact.worker} runs its steps on {fact.replicas - len(fact.idle)} of its {fact.replicas} replicas",
+        f"No op of the step is placed on {wording.listed(fact.idle)}. "
+        "Look for a tf.device scope or a test of the replica id.",
+    )
+
+
+@words_for.register
+def _troubled_gpu(fact: TroubledGpu, say: Narrator) -> Words:
+    return Words(gpus.trouble(fact.gpu), "Check its cooling and power, and that host's kernel log.")
+
+
+@words_for.register
+def _pause(fact: Pause, say: Narrator) -> Words:
+    busy = wording.has(fact.workers, "is", "are")
+    return Words(f"no step for {say.since(fact.began)}; {busy} busy outside TensorFlow", "Take stacks to see where.")

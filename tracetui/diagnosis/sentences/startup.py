@@ -1,0 +1,81 @@
+"""The words for a cluster that never forms."""
+
+from __future__ import annotations
+
+from tracetui.diagnosis import wording
+from tracetui.diagnosis.frames import nearest
+from tracetui.diagnosis.rules.startup import DuplicateTask, SlowStart, SpecsDiffer
+from tracetui.diagnosis.sentences import occupations
+from tracetui.diagnosis.sentences.narrator import Narrator, Words, words_for
+from tracetui.events.kinds import Fate, FindingKind
+
+_CHECK_THE_LAUNCH = "Check the launcher and that task's own log, and that the cluster lists only tasks that you start."
+
+
+@words_for.register
+def _duplicate(fact: DuplicateTask, say: Narrator) -> Words:
+    pids = " and ".join(f"pid {member.process.pid} on {member.process.host}" for member in fact.claims)
+    culprits = [say.party(task.name, "is a duplicate", nearest(task.frames)) for task in fact.claims.values()]
+    advice = "Give each process its own task index in TF_CONFIG."
+    if fact.unclaimed:
+        advice += f" No process seen here is {wording.listed(fact.unclaimed)}."
+    return Words(f"two processes have the same task index: {pids} are both {culprits[0].worker}", advice, culprits)
+
+
+@words_for.register
+def _specs_differ(fact: SpecsDiffer, say: Narrator) -> Words:
+    odd, usual = fact.odd[0], fact.usual[0]
+    differences = [
+        f"{name} is {odd.cluster.get(name, 'missing')} for {odd.name}, "
+        f"and {usual.cluster.get(name, 'missing')} for {usual.name}."
+        for name in usual.cluster | odd.cluster
+        if usual.cluster.get(name) != odd.cluster.get(name)
+    ]
+    blamed, innocent = (fact.odd, fact.usual) if fact.outvoted else (fact.usual + fact.odd, [])
+    return Words(
+        f"{wording.has(task.name for task in fact.odd)} a different cluster spec from {usual.name}",
+        f"{differences[0]} Give every task the same cluster in TF_CONFIG, in the same order.",
+        [say.party(task.name, "has its own cluster spec", nearest(task.frames)) for task in blamed],
+        [say.party(task.name, "waits for the cluster", nearest(task.frames)) for task in innocent],
+        differences[1:8],
+    )
+
+
+@words_for.register
+def _slow_start(fact: SlowStart, say: Narrator) -> Words:
+    waiting = {span: say.in_call(span) for span in fact.waits}
+    names = [party.worker for party in waiting.values()]
+    who = f"{wording.has(names)} waited {say.since(fact.began)}{say.at(fact.waits[0])}"
+    culprits = []
+    if dead := fact.dead:
+        error = dead.error(Fate.UNCAUGHT)
+        how = wording.exit_status(dead.exit.code if dead.exit else None)
+        if error:
+            how = f"raised {error.exception}: {error.message[:200]}"
+        summary, advice = f"{dead.worker} {how} before it joined; {who}", _CHECK_THE_LAUNCH
+        culprits = [say.party(dead.worker, how, nearest(error.frames) if error else ())]
+    elif fact.kind == FindingKind.TASK_NEVER_STARTED:
+        summary = f"{wording.listed(fact.addresses)} never started; {who}"
+        advice = f"Nothing listens at {wording.listed(fact.addresses.values())}. {_CHECK_THE_LAUNCH}"
+        culprits = [say.party(name, "never started") for name in fact.addresses]
+    elif fact.late:
+        summary = f"{wording.has(fact.late)} not joined the cluster; {who}"
+        advice = occupations.advice(*next(iter(fact.late.items())))
+        culprits = [say.occupied(name, occupation) for name, occupation in fact.late.items()]
+    elif fact.proxies:
+        proxy = next(iter(fact.proxies.values()))
+        summary = f"the tasks cannot reach each other, probably because gRPC obeys {proxy}; {who}"
+        advice = "Unset http_proxy, https_proxy and grpc_proxy for the job, or list every task's host in no_proxy."
+        culprits = [
+            say.party(waiting[s].worker, "sends its traffic to a proxy", waiting[s].frames) for s in fact.proxies
+        ]
+    elif fact.kind == FindingKind.UNOBSERVED_MEMBER:
+        summary = f"{who} for the cluster; {wording.has(fact.addresses, 'is', 'are')} not observed"
+        advice = "Check that those tasks are running. To see them, trace every task, with a shared key or --hub."
+    else:
+        summary = f"every task has started, but they have not connected; {who}"
+        advice = (
+            "Check that each address in the cluster spec names the right host, and that no firewall blocks its port."
+        )
+    blamed = {culprit.worker for culprit in culprits}
+    return Words(summary, advice, culprits, [party for party in waiting.values() if party.worker not in blamed])
