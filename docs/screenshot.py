@@ -31,7 +31,7 @@ SHAPES |= {"─": (0, 0.5, 1, 0.055, 1), "━": (0, 0.45, 1, 0.15, 1), "│": (0
 
 def _box(x: float, y: float, width: float, height: float, colour: str, opacity: float = 1) -> str:
     place = f'x="{x * WIDTH:g}" y="{y * HEIGHT:g}" width="{width * WIDTH:g}" height="{height * HEIGHT:g}"'
-    return f'<rect {place} fill="{colour}"' + f' opacity="{opacity}"' * (opacity < 1) + "/>"
+    return f'<rect {place} fill="{colour}"' + (f' opacity="{opacity}"/>' if opacity < 1 else "/>")
 
 
 def _run(text: str, style: Style, x: int, y: int) -> Iterator[str]:
@@ -49,7 +49,7 @@ def _run(text: str, style: Style, x: int, y: int) -> Iterator[str]:
             yield _box(at + left, y + top, width + len(part) - 1, height, ink, opacity)
         else:
             xs = " ".join(str((at + n) * WIDTH) for n in range(len(part)))
-            weight = ' font-weight="bold"' * bool(style.bold) + ' opacity=".5"' * bool(style.dim)
+            weight = (' font-weight="bold"' if style.bold else "") + (' opacity=".5"' if style.dim else "")
             yield f'<text x="{xs}" y="{y * HEIGHT + 14}" fill="{ink}"{weight}>{escape(part)}</text>'
 
 

@@ -62,10 +62,12 @@ def test_says_which_replicas_really_ran_each_function(job):
         ev.Site(t=t, id=50, kind="call", name="predict", frames=here, devices=("CPU:0",)),
         ev.Site(t=t, id=51, kind="call", name="serve", frames=here),
     )
-    job.engine.add_spans([
-        (job.track(1), 50, 0, 1, ev.STEP | ev.INFERRED, t, 0, t + 5, ev.DONE),
-        (job.host_track(0), 51, 0, 1, 0, t, 0, t + 5, ev.DONE),
-    ])  # fmt: skip
+    job.engine.add_spans(
+        [
+            (job.track(1), 50, 0, 1, ev.STEP | ev.INFERRED, t, 0, t + 5, ev.DONE),
+            (job.host_track(0), 51, 0, 1, 0, t, 0, t + 5, ev.DONE),
+        ]
+    )
     job.finish()
     text = printed(job.path)
     assert row(text, "train_step") == "train.py:11 train_step 20 all 3 replicas observed"

@@ -34,11 +34,18 @@ def crowded(tmp_path_factory):
         job.engine.add(
             ev.GpuBinding(t=job.now, process=job.process(worker), device="GPU:0", address="0000:3b:00.0"),
             ev.GpuSample(
-                t=job.now, host=f"node-{worker}", address="0000:3b:00.0", name="NVIDIA H100", watts=500, celsius=70,
-                utilisation=0 if worker == 40 else 100, memory_used=60 << 30, memory_total=80 << 30,
-                throttles=["thermal"] * (worker == 17),
+                t=job.now,
+                host=f"node-{worker}",
+                address="0000:3b:00.0",
+                name="NVIDIA H100",
+                watts=500,
+                celsius=70,
+                utilisation=0 if worker == 40 else 100,
+                memory_used=60 << 30,
+                memory_total=80 << 30,
+                throttles=["thermal"] if worker == 17 else [],
             ),
-        )  # fmt: skip
+        )
     job.hang(40, 7)
     job.finish(-9)
     return path

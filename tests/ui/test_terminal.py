@@ -100,6 +100,13 @@ def test_a_replay_copies_over_the_wire_and_leaves_its_verdict_behind(tracetui, h
     assert "Timeline" not in terminal.shows("worker:1 has not entered", "Recording:", "exit code 0")
 
 
+def test_keys_that_arrive_together_are_taken_in_order(tracetui, hung):
+    terminal = tracetui("replay", hung)
+    terminal.shows("quit")
+    terminal.press("g", "1", "9", "BSpace", "0", "Enter", "2")
+    terminal.shows("step 10 ", "usually last", patience=20)
+
+
 @pytest.mark.tensorflow
 def test_a_real_hang_is_named_on_the_screen_with_its_stacks(tracetui, record):
     terminal = tracetui("demo", "stuck-replica", "--record", record, "--kill-after", "30")

@@ -136,9 +136,9 @@ class OutputPane(Pane):
             self._wanted = min(4 * max(self._wanted, self._back), _MOST_SCANNED)
         recording = self.session.recording
         until = len(recording.index[BlockKind.OUTPUT]) if self._held.is_latest and not self._back else self._held.t
-        key = until, self._wanted, self.worker, self.filter
-        if key != self._lines_for:
-            self._lines, self._lines_for = latest_lines(self._held, self._wanted, self.worker, self.filter), key
+        inputs = until, self._wanted, self.worker, self.filter
+        if inputs != self._lines_for:
+            self._lines, self._lines_for = latest_lines(self._held, self._wanted, self.worker, self.filter), inputs
 
     def sheet(self, width: int, height: int) -> Sheet:
         self._load(height)

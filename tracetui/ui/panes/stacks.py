@@ -57,9 +57,9 @@ class StacksPane(Pane):
                 why += " Press s to take them now."
             return Sheet.empty(why, width, [waiting] if waiting else [])
         dump = session.recording.dumps()[taken - 1]
-        key = dump, width, self.unfolded, moment.verdict
-        if key != self._built[0]:
-            self._built = key, dump_lines(moment, dump, width, self.unfolded)
+        inputs = dump, width, self.unfolded, moment.verdict
+        if inputs != self._built[0]:
+            self._built = inputs, dump_lines(moment, dump, width, self.unfolded)
         age = moment.t - times[taken - 1]
         details = [
             f"taken at {clock(times[taken - 1] - session.recording.begin)}",

@@ -46,10 +46,10 @@ class VerdictPane(Pane):
         moment, context = self.session.moment, min(max(height // 8, 1), 3)
         findings = sorted(moment.findings, key=lambda f: (not ev.stands(f), 0 if ev.stands(f) else -f.raised))
         source_lines = sum(map(len, moment.roster.sources.values()))
-        key = width, context, moment.layout, list(map(id, findings)), source_lines
-        if key != self._findings[0]:
+        inputs = width, context, moment.layout, list(map(id, findings)), source_lines
+        if inputs != self._findings[0]:
             lines = []
             for finding in findings[:_MOST_FINDINGS]:
                 lines += [*finding_lines(moment, finding, width, context), Text()]
-            self._findings = key, lines
+            self._findings = inputs, lines
         return self._findings[1]

@@ -89,9 +89,9 @@ class TimelineView(Canvas):
     def _read_window(self) -> tuple[Mix, Line]:
         recording, edges = self._session.recording, self._edges
         seen_until = min(recording.end, int(edges[-1]) + SETTLED)
-        key = edges.tobytes(), seen_until, recording.roster.layout, len(recording.roster.finding_versions)
-        if self._read is None or self._read[0] != key:
-            self._read = key, recording.mix(edges), rulers.marks(recording, edges)
+        inputs = edges.tobytes(), seen_until, recording.roster.layout, len(recording.roster.finding_versions)
+        if self._read is None or self._read[0] != inputs:
+            self._read = inputs, recording.mix(edges), rulers.marks(recording, edges)
         return self._read[1:]
 
     def _choose_groups(self, spent: Mix, room: int, fill: bool) -> list[LaneGroup]:
@@ -191,9 +191,9 @@ class TimelineView(Canvas):
         recording, playhead = self._session.recording, self._session.playhead
         # It is redrawn as the run grows by a part of a cell.
         grown = playhead.length * 4 * len(self._run_edges) >> playhead.length.bit_length()
-        key = len(self._run_edges), playhead.length.bit_length(), grown, self._session.live
-        if self._slowest is None or self._slowest[0] != key:
-            self._slowest = key, recording.slowest_steps(self._run_edges)
+        inputs = len(self._run_edges), playhead.length.bit_length(), grown, self._session.live
+        if self._slowest is None or self._slowest[0] != inputs:
+            self._slowest = inputs, recording.slowest_steps(self._run_edges)
         slowest = self._slowest[1]
         window = (playhead.t0, playhead.t0 + playhead.window) if playhead.window < playhead.length else None
         caption = f"slowest step {wording.duration(slowest.max())}" if slowest.any() else "no step yet"
