@@ -12,7 +12,8 @@ import psutil
 import zmq
 
 from benchmarks.running import TRACETUI, cpu_seconds, show
-from tracetui.collector.main_loop import FLUSH
+from tracetui.analysis.engine import FLUSH_PERIOD
+from tracetui.analysis.identity import Claim
 from tracetui.events import types as ev
 from tracetui.hub import protocol
 from tracetui.job.launch import local_cluster
@@ -31,10 +32,12 @@ class Collector:
         self.endpoint = protocol.Endpoint(address, KEY.encode())
         self.index, self.steps, self.number, self.acknowledged, self.revision = index, 0, 0, 0, 0
         self.queued, self.findings, self.awaited = [], [], False
+        task, now = f"worker:{index}", ev.now()
+        self.claim = Claim(1, index + 1, f"node-{index}", [], "", cluster, [task], True, now, now, 0, False)
         own = {"t": ev.now(), "process": index + 1}
         self.note(
             ev.Process(**own, host=f"node-{index}", pid=100, traced=True),
-            ev.Task(**own, name=f"worker:{index}", cluster=cluster, role="member"),
+            ev.Task(**own, name=task, cluster=cluster, role="member"),
             ev.Strategy(**own, name="MultiWorkerMirroredStrategy", replicas={"CPU:0": index}),
             ev.Track(**own, id=index + 1, device="CPU:0"),
             ev.Site(t=0, id=1, kind="call", devices=("CPU:0",)),
@@ -62,17 +65,29 @@ class Collector:
 
     def exchange(self):
         while received := self.endpoint.receive():
-            state = received[1]
-            self.acknowledged, self.awaited = state.acknowledged, self.awaited and not state.echo
-            if state.findings:
-                self.revision, self.findings = state.revision, state.findings
+            reply = received[1]
+            self.acknowledged, self.awaited = reply.acknowledged, self.awaited and not reply.echo
+            if reply.claim_number:
+                self.claim = None
+            if reply.findings:
+                self.revision, self.findings = reply.revision, reply.findings
         self.queued = [entry for entry in self.queued if entry[0] > self.acknowledged]
         if not self.awaited:
             data, host = b"".join(stored for _, stored in self.queued), f"node-{self.index}"
-            report = protocol.Report(
-                self.index + 1, host, ev.now(), 0, 500, self.acknowledged, data, True, revision=self.revision
+            upload = protocol.Upload(
+                self.index + 1,
+                host,
+                ev.now(),
+                0,
+                500,
+                self.acknowledged,
+                data,
+                True,
+                self.claim,
+                1,
+                revision=self.revision,
             )
-            self.awaited = self.endpoint.send(report)
+            self.awaited = self.endpoint.send(upload)
 
 
 def _round(collectors, act):
@@ -80,7 +95,7 @@ def _round(collectors, act):
     began = time.monotonic()
     for position, collector in enumerate(collectors):
         if position % 32 == 0:
-            time.sleep(max(began + FLUSH / 1e6 * position / len(collectors) - time.monotonic(), 0))
+            time.sleep(max(began + FLUSH_PERIOD / 1e6 * position / len(collectors) - time.monotonic(), 0))
         act(collector)
         collector.exchange()
 

@@ -77,11 +77,18 @@ class SyntheticJob:
         for number in range(self.collectives):
             self.engine.add(
                 ev.Site(
-                    t=t, id=FIRST_COLLECTIVE + number, kind="all-reduce", op="SUM", dtype="float32",
-                    shapes=((1024 >> number, 512),), frames=(frame(8, "train_step"), loop), inner=1,
-                    size=self.workers, traced=True,
+                    t=t,
+                    id=FIRST_COLLECTIVE + number,
+                    kind="all-reduce",
+                    op="SUM",
+                    dtype="float32",
+                    shapes=((1024 >> number, 512),),
+                    frames=(frame(8, "train_step"), loop),
+                    inner=1,
+                    size=self.workers,
+                    traced=True,
                 )
-            )  # fmt: skip
+            )
         cluster = {name: f"node-{index}:2222" for index, name in enumerate(self.names)}
         for index, name in enumerate(self.names):
             process = self.process(index)
@@ -172,9 +179,7 @@ class SyntheticJob:
         for _ in range(seconds):
             self.now += SECOND
             self.flush()
-            self.engine.review(self.now)
-            if self.engine.tracker.wants_stacks:
-                self.engine.tracker.wants_stacks = False
+            if self.engine.tick(self.now).wants_stacks:
                 self.take_stacks(culprit)
                 self.engine.review(self.now)
             self.engine.flush(self.now, SECOND)
@@ -202,4 +207,4 @@ class SyntheticJob:
         self.close()
 
     def close(self) -> None:
-        self.engine.writer.close()
+        self.engine.close()

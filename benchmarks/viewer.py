@@ -173,7 +173,7 @@ def live(path: Path, what: str, target: str, workers: int, period: int, hung: bo
             if not (mark or hung) and ahead > 0.73 * len(delays):
                 job.say(0, mark := f"mark-{len(delays)}.")
             advance()
-            if mark and not (written or job.engine.writer.has_events):
+            if mark and not (written or job.engine.has_unwritten_events):
                 written = time.monotonic()
         tell(what, f"{(screen.cpu_seconds() - cpu) / (time.monotonic() - origin):.1%} of a core", target)
         if delays:

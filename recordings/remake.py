@@ -28,11 +28,12 @@ NEUTRAL = {
     str(HERE.parent / "probes"): "/usr/lib/python3/site-packages",
     sys.executable: "python",
 }
+NEUTRAL_FIELDS = {"host": "node-a", "addresses": ["192.0.2.1"]}
 
 
 def neutral(value):
     if isinstance(value, dict):
-        return {key: "node-a" if key == "host" else neutral(inner) for key, inner in value.items()}
+        return {key: NEUTRAL_FIELDS.get(key) or neutral(inner) for key, inner in value.items()}
     if isinstance(value, list):
         return [neutral(inner) for inner in value]
     if isinstance(value, str):
@@ -54,10 +55,9 @@ def record(name, folder):
 
 
 def save(recording, target):
-    stored = sorted((block for kind in recording.index.values() for block in kind), key=lambda block: block.offset)
     with target.open("wb") as file:
         file.write(blocks.FILE_HEADER)
-        for block in stored:
+        for block in recording.in_order():
             content = blocks.unpack(recording.stored(block))
             if block.kind in blocks.EVENT_KINDS:
                 content = msgspec.msgpack.encode(neutral(msgspec.msgpack.decode(content)))

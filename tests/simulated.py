@@ -21,7 +21,7 @@ def frames(*lines, arms=()):
 class Simulated:
     """One host's collector. Worker n has process and track n + 1."""
 
-    def __init__(self, path, workers=2, local=None, start=T0, host="node", device="CPU:0", size_limit=2**40):
+    def __init__(self, path, workers=2, local=None, start=T0, host="node", device="CPU:0", size_limit=2**40, **job):
         self.engine = Engine(create_private(path), size_limit, 0, print)
         self.path, self.now, self.size, self.host = path, start, workers, host
         self.local = range(workers) if local is None else local
@@ -29,7 +29,7 @@ class Simulated:
         self.rules_may_fail = False
         self._open = []
         self.cluster = {f"worker:{n}": f"node-{n}:2222" for n in range(workers)}
-        self.add(ev.Job(t=start, command=["python", "train.py"], host=host, version="test"))
+        self.add(ev.Job(t=start, command=["python", "train.py"], host=host, version="test", **job))
         self.add(ev.Site(t=start, id=CALL, kind="call", frames=frames(30), devices=(device,)))
         self.site(REDUCE, 20)
         for n in self.local:

@@ -9,7 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from simulated import Simulated, blamed
 
-from tracetui.analysis.opening import open_recordings
+from tracetui.analysis import identity
 from tracetui.errors import UserError
 from tracetui.events import types as ev
 from tracetui.events.types import SECOND
@@ -23,18 +23,41 @@ KEY = b"a secret"
 
 
 class Host(Simulated):
-    def __init__(self, folder, index, address, key=KEY):
-        super().__init__(folder / f"host-{index}.ttrace", local=[index], start=ev.now() - SECOND, host=f"node-{index}")
+    """A collector of one task, which has not stated it yet if `index` is None."""
+
+    def __init__(self, folder, index, address, key=KEY, name="host", cluster=None, **job):
+        host = job.pop("host", f"node-{index}")
+        super().__init__(folder / f"{name}-{index}.ttrace", local=[], start=ev.now(), host=host, **job)
+        self.cluster = cluster or self.cluster
         self.said, self.dumps = [], []
         self.hub_client = HubClient(address, key, self.path, False, self.said.append, self.dumps.append)
+        if index is not None:
+            self.local = [index]
+            self.join(index, index + 1)
 
     def pump(self):
         self.engine.flush(ev.now(), heartbeat=SECOND)
+        self.hub_client.state_claim(identity.claim_of(self.engine.roster))
         self.hub_client.exchange(ev.now())
+
+    @property
+    def reply(self):
+        return self.hub_client.reply or protocol.Reply(0)
+
+    def hang(self):
+        self.now = ev.now() - SECOND
+        self.steps(20)
+        self.wait_in(*self.local)
 
 
 def pumping(hosts, condition):
     return lambda *arguments: ([host.pump() for host in hosts], condition(*arguments))[1]
+
+
+def placed(hub, *hosts):
+    """Their attempts, once the hub has all that they wrote."""
+    hub.wait(pumping(hosts, lambda: all(host.reply.acknowledged for host in hosts)))
+    return [host.reply.attempt for host in hosts]
 
 
 @pytest.fixture
@@ -50,6 +73,7 @@ def start_hub(jobs, address, name="hub"):
 def test_hosts_that_start_first_are_diagnosed_together_and_a_viewer_can_watch_and_stop(jobs, address):
     hosts = [Host(jobs.folder, index, address) for index in range(2)]
     for host in hosts:
+        host.now -= SECOND
         host.steps(20)
         host.pump()
     hosts[0].wait_in(0)
@@ -62,7 +86,7 @@ def test_hosts_that_start_first_are_diagnosed_together_and_a_viewer_can_watch_an
     mirror = Recording(jobs.folder / "mirror.ttrace")
     hub.wait(pumping(hosts, lambda: (viewer.watch(), mirror.refresh(), mirror.roster.findings())[2]))
     viewer.stop()
-    hub.wait(pumping(hosts, lambda: all(host.hub_client.state.ending for host in hosts)))
+    hub.wait(pumping(hosts, lambda: all(host.reply.ending for host in hosts)))
     hub.process.send_signal(signal.SIGTERM)
     assert hub.finish() == 0
     assert counts(hub.report()) == [(20, 20)] * 2
@@ -72,7 +96,7 @@ def test_a_wrong_key_can_neither_send_nor_read_and_is_told_so(jobs, address):
     hub, stranger = start_hub(jobs, address), Host(jobs.folder, 0, address, b"another")
     hub.wait(pumping([stranger], lambda: stranger.said and "wrong key" in hub.stderr))
     assert "refuses this key" in stranger.said[0]
-    assert (stranger.hub_client.state, hub.recording().roster.members) == (None, {})
+    assert (stranger.hub_client.reply, hub.recording().roster.members) == (None, {})
     done = tracetui("attach", address, env={"TRACETUI_KEY": "another"})
     assert (done.returncode, "refuses this key" in done.stderr) == (2, True)
 
@@ -84,12 +108,80 @@ def test_a_hub_needs_a_key_and_a_free_port(jobs, address):
     assert (second.returncode, second.stderr) == (2, f"tracetui: cannot listen on {address}: Address already in use\n")
 
 
-def test_another_job_is_turned_away(jobs, address):
-    hub, (ours, theirs) = start_hub(jobs, address), (Host(jobs.folder, index, address) for index in range(2))
-    hub.wait_on(pumping([ours], lambda recording: recording.roster.members))
-    theirs.hub_client.cluster = ["elsewhere:2222"]
-    hub.wait(pumping([ours, theirs], lambda: theirs.said))
-    assert "serves another job" in theirs.said[0]
+OTHER_HOSTS = {"worker:0": "far-0:2222", "worker:1": "far-1:2222"}
+
+
+def test_two_jobs_on_one_port_have_their_own_recordings_findings_and_requests(jobs, address):
+    hub = start_hub(jobs, address)
+    ours = [Host(jobs.folder, index, address) for index in range(2)]
+    theirs = [Host(jobs.folder, n, address, name="far", cluster=OTHER_HOSTS, host=f"far-{n}") for n in range(2)]
+    hosts = ours + theirs
+    first, same, second, also = placed(hub, *hosts)
+    assert first == same != second == also and ours[0].reply.job != theirs[0].reply.job
+    ours[0].hang()
+    hub.wait(pumping(hosts, lambda: all(host.hub_client.findings and host.dumps for host in ours)))
+    ours[0].hub_client.ask_to_end("it hung", 124)
+    hub.wait(pumping(hosts, lambda: all(host.reply.ending for host in ours)))
+    ended = ev.now()
+    hub.wait(pumping(hosts, lambda: all(host.reply.now > ended for host in theirs)))
+    for host in theirs:
+        assert (host.reply.ending, host.reply.blocked_for, host.hub_client.findings, host.dumps) == (None, None, [], [])
+    recorded = {report(path)["job"]["attempt"]: report(path)["workers"] for path in jobs.folder.glob("hub*.ttrace")}
+    assert [worker["host"] for worker in recorded.pop(identity.shown(first))] == ["node-0", "node-1"]
+    assert [worker["host"] for worker in recorded.pop(identity.shown(second))] == ["far-0", "far-1"]
+    assert recorded == {}
+
+    with pytest.raises(UserError, match="several jobs") as listed:
+        HubControl(address, KEY, jobs.folder / "mirror").copy_so_far(pumping(hosts, id))
+    assert all(identity.shown(host.reply.job) in str(listed.value) for host in hosts)
+    viewer = HubControl(address, KEY, jobs.folder / "mirror", identity.shown(theirs[0].reply.job)[:6])
+    viewer.copy_so_far(pumping(hosts, id))
+    assert Recording(jobs.folder / "mirror").roster.identity.attempt == second
+    viewer.stop()
+    hub.wait(pumping(hosts, lambda: all(host.reply.ending for host in theirs)))
+
+
+def test_a_job_that_is_killed_and_started_again_at_once_inherits_nothing(jobs, address):
+    hub = start_hub(jobs, address)
+    old = [Host(jobs.folder, index, address) for index in range(2)]
+    old[0].hang()
+    hub.wait(pumping(old, lambda: old[0].reply.blocked_for))
+    new = [Host(jobs.folder, index, address, name="again") for index in range(2)]
+    first, second = placed(hub, *new)
+    hub.wait(pumping(new, lambda: all(host.reply.judging for host in new)))
+    assert first == second != old[0].reply.attempt
+    for host in new:
+        assert (host.reply.job, host.reply.blocked_for, host.hub_client.findings) == (old[0].reply.job, None, [])
+
+
+def test_one_task_that_is_restarted_stays_with_its_living_peers(jobs, address):
+    hub = start_hub(jobs, address)
+    peer, old = (Host(jobs.folder, index, address) for index in range(2))
+    attempt, _ = placed(hub, peer, old)
+    assert placed(hub, peer, Host(jobs.folder, 1, address, name="again")) == [attempt, attempt]
+
+
+def test_a_host_that_connects_before_it_knows_its_cluster_joins_it_then(jobs, address):
+    hub = start_hub(jobs, address)
+    peer, late = Host(jobs.folder, 0, address), Host(jobs.folder, None, address, host="node-1")
+    late.add(ev.Process(t=late.now, process=9, host="node-1", pid=9, traced=True))
+    late.add(ev.Strategy(t=late.now, process=9, name="MirroredStrategy", replicas={}))
+    placed(hub, peer)
+    attempt, alone = placed(hub, peer, late)
+    assert alone != attempt
+    late.join(1, 2)
+    hub.wait(pumping([peer, late], lambda: late.reply.attempt == attempt))
+    hub.wait_on(pumping([peer, late], lambda recording: len(recording.roster.layout.workers) == 2))
+    assert list(jobs.folder.glob("hub*.ttrace")) == [hub.path]
+
+
+def test_a_jobs_own_stall_after_holds_at_the_hub(jobs, address):
+    command = [*TRACETUI, "hub", "--listen", address, "--stall-after", "1h"]
+    hub = jobs.start(command, env={"TRACETUI_KEY": KEY.decode()})
+    hosts = [Host(jobs.folder, 0, address, stall_after=SECOND), Host(jobs.folder, 1, address)]
+    hosts[0].hang()
+    hub.wait(pumping(hosts, lambda: hosts[1].hub_client.findings))
+    assert blamed(hosts[1].hub_client.findings[0]) == ["worker:1"]
 
 
 @pytest.mark.parametrize("saved", [b"k3y", b"k3y\n", b"\xef\xbb\xbfk3y\r\n", b"  k3y \n\n"])
@@ -103,15 +195,32 @@ def test_a_key_file_as_people_save_it(tmp_path, monkeypatch, saved):
 
 
 VALUES = st.recursive(st.none() | st.integers(-(2**63), 2**63) | st.text() | st.binary(), st.lists, max_leaves=4)
-FIELDS = st.dictionaries(st.sampled_from(protocol.Report.__struct_fields__ + protocol.State.__struct_fields__), VALUES)
+CLAIM = identity.Claim(1, 2, "node", ["192.0.2.1"], "7", {"worker:0": "node:1"}, ["worker:0"], True, 3, 4, 5, True)
+MESSAGES = [
+    protocol.Upload(1, "node", 2, offset=-3, blocks=b"\xff", claim=CLAIM, job=4, attempt=5),
+    protocol.Reply(1, blocked_for=0, ending=protocol.End("it hung", 124), job=4, attempt=5),
+    protocol.Request(stacks=True, end=protocol.End("stopped", None), job=4, attempt=5),
+    protocol.Watch(1, job=4, attempt=5),
+    protocol.Blocks(1, 2, 3, b"\x00", True, job=4, attempt=5),
+    protocol.Jobs([protocol.Listing(4, 5, 6, "python train.py", ["node"])]),
+]
 
 
-@given(st.sampled_from(["Report", "State", "Watch", "Request", "Blocks"]), FIELDS, st.binary(max_size=4))
-def test_the_wire_decoder_gives_a_message_or_nothing(kind, fields, noise):
-    sound = msgspec.msgpack.encode({"type": kind, **fields})
-    for data in (sound, sound[:9] + noise + sound[9:], noise):
-        message = protocol.decode(data)
-        assert message is None or protocol.decode(protocol.encode(message)) == message
+@pytest.mark.parametrize("message", MESSAGES, ids=lambda message: type(message).__name__)
+def test_a_message_decodes_unless_it_is_cut_or_has_an_impossible_field(message):
+    sound = protocol.encode(message)
+    fields = msgspec.msgpack.decode(sound)
+    assert protocol.decode(sound) == protocol.decode(protocol.encode(fields | {"later": 1})) == message
+    for broken in (sound[:-1], protocol.encode(fields | {"attempt": -1}), protocol.encode(fields | {"type": "Later"})):
+        assert protocol.decode(broken) is None
+
+
+@given(st.sampled_from(MESSAGES), VALUES, st.binary(min_size=1, max_size=4), st.data())
+def test_the_wire_decoder_never_raises(message, value, noise, data):
+    fields = msgspec.msgpack.decode(protocol.encode(message))
+    changed = protocol.encode(fields | {data.draw(st.sampled_from(sorted(fields))): value})
+    for wire in (changed, changed[:9] + noise + changed[9:], noise):
+        assert isinstance(protocol.decode(wire), protocol.Message | None)
 
 
 def merged_hang(folder, skew):
@@ -132,7 +241,7 @@ def merged_hang(folder, skew):
     return paths
 
 
-@pytest.mark.parametrize("skew", [0, 5 * SECOND, -5 * SECOND])
+@pytest.mark.parametrize("skew", [0, 5 * SECOND, -200 * SECOND])
 def test_merged_recordings_give_one_verdict_whatever_their_clocks(tmp_path, skew):
     paths = merged_hang(tmp_path, skew)
     assert report(paths[0])["findings"][0]["kind"] == "unobserved-member"
@@ -144,11 +253,3 @@ def test_merged_recordings_give_one_verdict_whatever_their_clocks(tmp_path, skew
     assert [facts["clocks"][f"node-{index}"]["offset"] for index in range(3)] == [
         -skew * index / SECOND for index in range(3)
     ]
-
-
-def test_recordings_of_different_jobs_are_not_merged(tmp_path):
-    ours, theirs = Simulated(tmp_path / "ours", local=[0]), Simulated(tmp_path / "theirs", local=[])
-    theirs.cluster = {"worker:0": "other:1"}
-    theirs.join(0, 77)
-    with pytest.raises(UserError, match="not parts of one cluster"):
-        open_recordings([ours.finish(), theirs.finish()], lambda share: None)

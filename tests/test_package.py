@@ -10,14 +10,21 @@ from harness import ROOT, counts, report, write_script
 pytestmark = [pytest.mark.tensorflow, pytest.mark.skipif(not shutil.which("uv"), reason="uv is not installed")]
 
 
-@pytest.mark.parametrize("source", ["wheel", "git"])
+@pytest.mark.parametrize("source", ["wheel", "folder"])
 def test_an_install_without_tensorflow(jobs, source):
     def uv(*words):
         subprocess.run(["uv", "--quiet", *words], cwd=jobs.folder, check=True)
 
-    package = f"git+file://{ROOT}"
+    # A copy of the working tree, without what git ignores, so that a file left out of the package is missed.
+    tree = jobs.folder / "tree"
+    listed = ["git", "ls-files", "-z", "--cached", "--others", "--exclude-standard"]
+    for name in subprocess.check_output(listed, cwd=ROOT, text=True).split("\0"):
+        if (ROOT / name).is_file():
+            (tree / name).parent.mkdir(parents=True, exist_ok=True)
+            shutil.copy(ROOT / name, tree / name)
+    package = tree
     if source == "wheel":
-        uv("build", "--wheel", "--out-dir", "dist", ROOT)
+        uv("build", "--wheel", "--out-dir", "dist", tree)
         package = next((jobs.folder / "dist").glob("*.whl"))
     uv("venv", "--python", sys.executable, "tool")
     uv("pip", "install", "--python", "tool/bin/python", "--constraints", ROOT / "constraints.txt", package)

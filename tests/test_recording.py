@@ -17,9 +17,11 @@ from hypothesis import strategies as st
 from simulated import Simulated
 
 from tracetui.analysis.opening import open_recordings
+from tracetui.diagnosis.tracker import FindingTracker
 from tracetui.errors import UserError
 from tracetui.events import types as ev
-from tracetui.recording import blocks
+from tracetui.model.timeline import State
+from tracetui.recording import blocks, totals
 from tracetui.recording.blocks import BlockKind
 from tracetui.recording.reader import Recording
 from tracetui.views.json_report import report_facts
@@ -45,6 +47,10 @@ def facts_of(path):
     recording = open_recordings([path], lambda share: None)
     recording.verify()
     return report_facts(recording, running=False)
+
+
+def without_paths(facts):
+    return facts | {"job": facts["job"] | {"recordings": []}}
 
 
 TIMES = st.integers(1, 2**56)
@@ -87,7 +93,7 @@ def test_damage_is_reported_and_the_rest_is_read(hang, data):
 @given(st.data())
 def test_nonsense_with_sound_checksums_is_read_or_refused(hang, data):
     recording, parts = Recording(hang), [blocks.FILE_HEADER]
-    stored = sorted((block for kind in recording.index.values() for block in kind), key=lambda block: block.offset)
+    stored = recording.in_order()
     victim = data.draw(st.sampled_from(stored))
     for block in stored:
         content = bytearray(blocks.unpack(recording.stored(block)))
@@ -147,7 +153,7 @@ def test_opening_changes_nothing_and_the_report_and_a_shared_copy_hold_no_output
     assert tracetui("share", hang, "-o", hang).returncode == 2
     assert (hang.read_bytes(), hang.stat().st_mtime_ns) == before
     assert Recording(hang).index[BlockKind.OUTPUT] and not Recording(tmp_path / "shared").index[BlockKind.OUTPUT]
-    assert report(tmp_path / "shared") == report(hang)
+    assert without_paths(report(tmp_path / "shared")) == without_paths(report(hang))
 
 
 def test_past_its_size_limit_a_recording_keeps_findings_totals_and_the_detail_around_them(tmp_path):
@@ -176,12 +182,66 @@ def test_past_its_size_limit_a_recording_keeps_findings_totals_and_the_detail_ar
     assert os.listdir(tmp_path) == ["long.ttrace"]
 
 
+def restricted(found, expected):
+    """Without the fields that have been added since."""
+    if isinstance(expected, dict) and expected:
+        return {name: restricted(found[name], inner) for name, inner in expected.items()}
+    if isinstance(expected, list) and len(found) == len(expected):
+        return list(map(restricted, found, expected))
+    return found
+
+
 def test_a_sample_of_each_format_version_opens_whole():
     for version in range(1, blocks.VERSION + 1):
         sample = ROOT / f"tests/formats/version-{version}.ttrace"
         assert sample.read_bytes()[len(blocks.SIGNATURE)] == version
         expected, facts = json.loads(sample.with_suffix(".json").read_text()), facts_of(sample)
-        assert {name: facts[name] for name in expected} == expected
+        assert restricted(facts, expected) == expected
+        recording = Recording(sample)
+        assert recording.spent(np.array([recording.end])).sum() > recording.end - recording.begin
+
+
+def test_a_shared_copy_of_version_1_stays_version_1(tmp_path):
+    sample = ROOT / "tests/formats/version-1.ttrace"
+    assert tracetui("share", sample, "-o", tmp_path / "shared").returncode == 0
+    assert Recording(tmp_path / "shared").header == Recording(sample).header
+    assert without_paths(report(tmp_path / "shared")) == without_paths(report(sample))
+
+
+def test_what_a_later_release_adds_is_skipped_alone_and_said(hang, tmp_path):
+    end = Recording(hang).end
+    events = [
+        {"type": "Limitation", "t": end, "text": "before", "later": 1},
+        {"type": "Later", "t": end},
+        {"type": "Site", "t": end, "id": 77, "kind": "later", "frames": [["a.py", 1, "f", "", "", [], 0, True, 1]]},
+    ]
+    added = [blocks.pack(kind, 999, msgspec.msgpack.encode(events), 3, end, end) for kind in (99, 99, BlockKind.NOTES)]
+    (tmp_path / "later").write_bytes(hang.read_bytes() + b"".join(added))
+    roster, facts = Recording(tmp_path / "later").roster, facts_of(tmp_path / "later")
+    assert ("before" in roster.limitations, roster.site(77).frames[0].file) == (True, "a.py")
+    assert facts["findings"] == facts_of(hang)["findings"]
+    block, event = facts["damage"]
+    assert "kind 99" in block and "Later" in event
+
+
+def test_summaries_and_totals_of_another_release_are_read(hang):
+    roster, spent = Recording(hang).roster, np.array([[1.0, 2.0, 3.0]] * 2)
+    lanes, bins = [tuple(lane) for lane in roster.layout.lanes], bytes([1] * 6 * totals.BINS)
+    summary = totals.Summary(lanes, bytes(48), spent.tobytes(), bins, [0] * totals.BINS, ("wait", "later", "compute"))
+    read = totals.summary_decoder.decode(msgspec.msgpack.encode(summary)).spent(np.ones(1), roster)[0, 0]
+    assert (read[State.WAIT], read[State.COMPUTE], read.sum()) == (1, 3, 4)
+    longer = {"tracks": {1: [5, 0, 0, 0, 0, *[9] * 20], 2: [6]}, "later": 1}
+    tracks = totals.totals_decoder.decode(msgspec.msgpack.encode(longer)).tracks
+    assert [track.steps for track in tracks.values()] == [5, 6]
+
+
+def test_recording_goes_on_after_a_fault_in_diagnosis(tmp_path, monkeypatch, capsys):
+    job = Simulated(tmp_path / "run.ttrace")
+    monkeypatch.setattr(FindingTracker, "review", lambda *arguments: 1 / 0)
+    job.steps(5)
+    assert job.engine.tick(job.now) == ([], False, None)
+    assert counts(facts_of(job.path)) == [(5, 5)] * 2
+    assert "ZeroDivisionError" in capsys.readouterr().out
 
 
 def test_reading_uses_nothing_that_is_particular_to_linux(hang):

@@ -124,7 +124,7 @@ async def test_empty_states_say_what_is_happening(tmp_path, collector):
             t=START, process=1, name="worker:0", cluster={"worker:0": "a:1", "worker:1": "b:1"}, role="member"
         )
         assert "not observed" in line_with(await after(4, task), " worker:1 ")
-    engine.writer.close()
+    engine.close()
 
 
 async def test_output_is_searchable_by_worker_and_nothing_in_it_breaks_the_screen(job, collector):

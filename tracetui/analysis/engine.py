@@ -1,29 +1,55 @@
-"""Fold events into the model, diagnose it and record both. Collectors, hubs and merges all run this."""
+"""Fold events into the model, diagnose it and record both. Collectors, hubs and merges all drive this by `tick`."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from enum import Enum, auto
 from pathlib import Path
+from typing import NamedTuple
 
 from msgspec.structs import replace
 
 from tracetui.diagnosis.tracker import FindingTracker
+from tracetui.errors import log
 from tracetui.events import types as ev
 from tracetui.model.live import Model
-from tracetui.recording import blocks
-from tracetui.recording.blocks import Block, BlockKind
 from tracetui.recording.writer import Writer
 
-_DERIVED = (ev.Finding, ev.Trimmed, ev.Clock, ev.Contact, ev.Ending, ev.Finished)
+REVIEW_PERIOD, FLUSH_PERIOD, WATCHED_FLUSH_PERIOD = 190_000, 490_000, 90_000
+_WATCH_LASTS = 2 * ev.SECOND
+
+
+class Review(Enum):
+    """Whether a tick diagnoses."""
+
+    SKIP = auto()  # the model is behind, or a hub diagnoses
+    WHEN_DUE = auto()
+    FINAL = auto()  # now, holding nothing back
+    IMPATIENT = auto()  # final, and the user is ending the job, so any wait counts
+
+
+class Tick(NamedTuple):
+    """What a tick leaves to its caller."""
+
+    findings: list[ev.Finding]
+    """New versions, to announce."""
+    wants_stacks: bool = False
+    blocked_for: int | None = None
 
 
 class Engine:
+    """One attempt's model, diagnosis and recording."""
+
     def __init__(self, path: Path, size_limit: int, stall_after: int, complain: Callable[[str], None]) -> None:
+        """`stall_after` holds unless the job has its own. `complain` hears what failed; the rest goes on."""
+        self.path = path
         self.model = Model()
         self.roster = self.model.roster
-        self._clusters: dict[int, dict[str, str]] = {}
-        self.tracker = FindingTracker(self.model, stall_after)
-        self.writer = Writer(path, self.roster, size_limit, complain)
+        self.reviewed_at = self.watched_at = 0
+        self._flushed_at = 0
+        self._complain = complain
+        self._tracker = FindingTracker(self.model, stall_after)
+        self._writer = Writer(path, self.roster, size_limit, complain)
 
     def add(self, *events: ev.Event) -> None:
         for event in events:
@@ -31,44 +57,59 @@ class Engine:
             repeated = isinstance(event, ev.Task) and event.cluster == self.roster.last_cluster
             stored = replace(event, cluster={}) if repeated else event
             self.model.apply(stored)
-            self.writer.add([stored])
+            self._writer.add([stored])
+            if isinstance(event, ev.Job) and event.stall_after:
+                self._tracker.stall_after = max(job.stall_after for job in self.roster.jobs)
 
     def add_spans(self, spans: Sequence[ev.Row]) -> None:
         self.model.fold(spans)
-        self.writer.add(spans=spans)
+        self._writer.add(spans=spans)
 
-    def add_block(self, source: int, block: Block, stored: bytes, offset: int) -> list[ev.Event]:
-        """Take a block of another host's recording, moved onto our clock. Returns its events."""
-        if block.kind == BlockKind.SPANS:
-            rows = blocks.decode_rows(blocks.unpack(stored))
-            if offset:
-                times = rows[:, ev.BEGIN : ev.END + 1]
-                times += (times != 0) * offset
-            tracks = self.roster.tracks
-            spans = [row for row in zip(*rows.T.tolist()) if row[ev.TRACK] in tracks]
-            self.add_spans([row for row in spans if row[ev.STATUS] < ev.OPEN])
-            self.model.set_open(source, [row for row in spans if row[ev.STATUS] >= ev.OPEN])
-        elif block.kind in blocks.EVENT_KINDS:
-            events = blocks.decode_events(blocks.unpack(stored))
-            for event in events:
-                event.t = max(event.t + offset, 0)
-                if isinstance(event, ev.Task):
-                    stated, usual = event.cluster or self._clusters.get(source, {}), self.roster.last_cluster
-                    event.cluster = self._clusters[source] = usual if stated == usual else stated
-            self.add(*(event for event in events if not isinstance(event, _DERIVED) and not self._known(event)))
-            return events
-        return []
+    @property
+    def has_unwritten_events(self) -> bool:
+        return self._writer.has_events
 
-    def _known(self, event: ev.Event) -> bool:
-        """Every host describes the same sites and source lines."""
-        if isinstance(event, ev.Source):
-            return event.lines.keys() <= self.roster.sources.get(event.file, {}).keys()
-        return isinstance(event, ev.Site) and event.id in self.roster.sites
+    def is_watched(self, now: int) -> bool:
+        """Whether a viewer is following the recording."""
+        return now - self.watched_at < _WATCH_LASTS
+
+    def is_review_due(self, now: int) -> bool:
+        return not 0 <= now - self.reviewed_at < REVIEW_PERIOD
+
+    def is_flush_due(self, now: int) -> bool:
+        return not 0 <= now - self._flushed_at < (WATCHED_FLUSH_PERIOD if self.is_watched(now) else FLUSH_PERIOD)
+
+    def tick(self, now: int, review: Review = Review.WHEN_DUE) -> Tick:
+        findings: list[ev.Finding] = []
+        tracker, final = self._tracker, review in (Review.FINAL, Review.IMPATIENT)
+        if final or (review == Review.WHEN_DUE and self.is_review_due(now)):
+            try:
+                findings = self.review(now, final, review == Review.IMPATIENT)
+            except Exception as error:  # the recording matters more, and a hub has other jobs
+                log.exception("diagnosis failed")
+                self._complain(f"diagnosis failed with {type(error).__name__}")
+                tracker.blocked_since = None
+        if findings or self.is_flush_due(now):
+            self.flush(now, heartbeat=ev.SECOND)
+        wants_stacks, tracker.wants_stacks = tracker.wants_stacks and not final, False
+        return Tick(findings, wants_stacks, None if tracker.blocked_since is None else now - tracker.blocked_since)
 
     def review(self, now: int, final: bool = False, impatient: bool = False) -> list[ev.Finding]:
-        findings = self.tracker.review(now, final, impatient)
+        self.reviewed_at = now
+        findings = self._tracker.review(now, final, impatient)
         self.add(*findings)
         return findings
 
+    def withdraw_findings(self, now: int) -> list[ev.Finding]:
+        """Clear our own, because a hub that sees more takes over."""
+        self.reviewed_at = now
+        cleared = self._tracker.drop_all(now)
+        self.add(*cleared)
+        return cleared
+
     def flush(self, now: int, heartbeat: int = 0, last: bool = False) -> None:
-        self.writer.flush(now, self.model.open_rows(), heartbeat, last)
+        self._flushed_at = now
+        self._writer.flush(now, self.model.open_rows(), heartbeat, last)
+
+    def close(self) -> None:
+        self._writer.close()

@@ -20,6 +20,7 @@ def open_recordings(paths: Sequence[Path], progress: Callable[[float], None]) ->
         return recordings[0]
     from tracetui.analysis.merge import distinct, merge
 
+    files = list(dict.fromkeys(recording.path for recording in recordings))
     recordings = distinct(recordings)
     if len(recordings) == 1:
         return recordings[0]
@@ -28,6 +29,7 @@ def open_recordings(paths: Sequence[Path], progress: Callable[[float], None]) ->
         merge(recordings, target, progress)
         merged = Recording(target)  # it stays readable while it is open
     merged.path = recordings[0].path.with_name(f"{recordings[0].path.name} and {len(recordings) - 1} more")
+    merged.files = files
     for recording in recordings:
         recording.verify()
         merged.damage |= {offset: f"{recording.path.name}: {what}" for offset, what in recording.damage.items()}

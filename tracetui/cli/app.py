@@ -126,11 +126,14 @@ def attach(
     job: Annotated[
         str | None, Argument(metavar="[JOB]", help="Its number, a part of its command, or a hub's HOST:PORT.")
     ] = None,
+    at_hub: Annotated[
+        str | None, Option("--job", metavar="JOB", help="Which of a hub's jobs: its id, or a part of its command.")
+    ] = None,
 ) -> None:
     """Open the UI on a running job."""
     from tracetui.cli.commands.view import attach
 
-    attach(job)
+    attach(job, at_hub)
 
 
 @app.command()
@@ -187,7 +190,7 @@ def hub(
     size_limit: SizeLimit = _DEFAULT_SIZE,
     one_job: Annotated[bool, Option("--one-job", help="End when the job has ended.")] = False,
 ) -> None:
-    """Join the hosts of a job."""
+    """Join the hosts of each job that reports here."""
     from tracetui.hub.server import serve
     from tracetui.job import hub_address, paths
 

@@ -23,16 +23,15 @@ _STRAGGLERS = 300_000
 
 
 class Lifetime:
-    def __init__(
-        self, settings: Settings, channel: socket.socket, registry: ProcessRegistry, on_signal: Callable[[int], None]
-    ) -> None:
+    """The job's processes, as the supervisor and the process table tell of them."""
+
+    def __init__(self, settings: Settings, channel: socket.socket, registry: ProcessRegistry) -> None:
         self.channel = channel
         self.code: int | None = None
         self.command_ended_at = 0
         self.supervised = not settings.installed
         self._root = settings.root
         self._registry = registry
-        self._on_signal = on_signal
         self._spared = {os.getpid()}
         self._commands = [ProcessMonitor(settings.root, registry.host)] if settings.installed else []
         self._orphans: set[psutil.Process] = set()
@@ -40,7 +39,7 @@ class Lifetime:
         self._staying = False
         channel.setblocking(False)
 
-    def listen(self) -> bool:
+    def listen(self, on_signal: Callable[[int], None]) -> bool:
         """Take the supervisor's next message. False if it is gone."""
         try:
             word, *numbers = self.channel.recv(256).split()
@@ -57,7 +56,7 @@ class Lifetime:
         elif word == b"reaped":
             self._registry.reaped(first, rest[0])
         elif word == b"signal":
-            self._on_signal(first)
+            on_signal(first)
         elif word == b"finished":
             self.code = first if self.code is None else self.code
             self.command_ended_at = ev.now()

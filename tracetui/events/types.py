@@ -103,12 +103,28 @@ class ProcessEvent(Event, kw_only=True):
 
 
 class Job(Event, kw_only=True):
+    """One collector has started. A hub's recording has one of these for each."""
+
     command: list[str]
     host: str
     version: str
     interactive: bool = False
     """A notebook or pooled worker, where doing nothing is normal."""
     stall_after: Count = 0
+    booted: Count = 0
+    """In Unix seconds. With the host's name, it tells which recordings share a clock."""
+    addresses: list[str] = []
+    """The host's own IP addresses."""
+    scheduler_job: str = ""
+    cluster: dict[str, str] = {}
+    """From TF_CONFIG, which is known long before a strategy states it."""
+
+
+class Identity(Event, kw_only=True):
+    """The ids of the job and of this attempt of it. A later one replaces it."""
+
+    job: Id
+    attempt: Id
 
 
 class Process(ProcessEvent, kw_only=True):
@@ -337,11 +353,8 @@ class Finding(Event, kw_only=True):
     """The key of the collective that it is about."""
 
 
-AnyEvent = (
-    Job | Process | Track | Site | Task | Strategy | Milestone | Limitation | Raised | UnevenCalls | Exited | Vitals
-    | Gap | Stacks | Source | Ports | Ending | Finished | Clock | Contact | Trimmed | GpuBinding | GpuSample | Output
-    | Finding
-)  # fmt: skip
+EVENT_TYPES = {kind for kind in (*Event.__subclasses__(), *ProcessEvent.__subclasses__()) if kind is not ProcessEvent}
+"""Recordings store an event under the name of its class, so those names never change."""
 
 
 def by_importance(finding: Finding) -> tuple[bool, int, int]:

@@ -28,17 +28,17 @@ class BlockFeed:
         if self._path.exists() and not os.path.samestat(self._path.stat(), os.fstat(self._file.fileno())):
             self._file.close()
             self._file, self._offsets = self._path.open("rb", buffering=0), {}  # it was trimmed
-        parts, size, last = [], 0, number
+        stored, size, last = [], 0, number
         offset = self._offsets.get(number, len(blocks.FILE_HEADER))
         for block in blocks.scan(self._file, offset):
             offset = block.offset + block.stored_size
             if block.number > number:
-                parts.append(blocks.read_stored(self._file, block))
+                stored.append(blocks.read_stored(self._file, block))
                 size, last = size + block.stored_size, block.number
                 if size >= BATCH_BYTES:
                     break
         self._offsets = dict([*self._offsets.items(), (last, offset)][-32:])
-        return Batch(b"".join(parts), last, size < BATCH_BYTES)
+        return Batch(b"".join(stored), last, size < BATCH_BYTES)
 
     def close(self) -> None:
         self._file.close()

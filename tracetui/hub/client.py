@@ -8,9 +8,11 @@ from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
 import msgspec
 
+from tracetui.analysis.identity import Claim, shown
 from tracetui.events import types as ev
 from tracetui.hub import protocol
 from tracetui.hub.block_feed import BlockFeed
@@ -19,9 +21,13 @@ _PING = ev.SECOND
 _RETRY = 2 * ev.SECOND
 _UNREACHED = 30 * ev.SECOND
 _LONGEST_DELAY = 20_000
+_CLOCK_SAMPLES = 3
+"""The hub compares claims by time, so it gets none before this many round trips."""
 
 
 class HubClient:
+    """One collector's connection, and what the hub last said on it."""
+
     def __init__(
         self,
         address: str,
@@ -31,9 +37,10 @@ class HubClient:
         say: Callable[[str], None],
         dump: Callable[[bool], None],
     ) -> None:
-        self.state: protocol.State | None = None
+        self.reply: protocol.Reply | None = None
         self.findings: list[ev.Finding] = []
-        self.cluster: list[str] = []
+        self._claim: Claim | None = None
+        self._claim_number = 0
         self._address = address
         self._alerting = alerting
         self._say = say
@@ -41,11 +48,11 @@ class HubClient:
         self._endpoint = protocol.Endpoint(address, key)
         self._feed = BlockFeed(record)
         self._host = socket.gethostname()
-        self._source = ev.stable_id(os.urandom(16))
+        self._id = ev.stable_id(os.urandom(16))
         self._began = ev.now()
         self._sent = self._heard = self._revision = self._dumped = 0
         self._awaited = False
-        self._request: protocol.Request | None = None
+        self._end: protocol.End | None = None
         self._samples: deque[tuple[int, int]] = deque(maxlen=64)
 
     @property
@@ -53,8 +60,12 @@ class HubClient:
         """An answer is due, and the sooner it is read, the better the clocks compare."""
         return self._awaited and ev.now() - self._sent < _PING // 4
 
+    def answers(self, now: int) -> bool:
+        return now - self._heard < protocol.SILENCE and not (self.reply and self.reply.refusal)
+
     def in_contact(self, now: int) -> bool:
-        return now - self._heard < protocol.SILENCE and not (self.state and self.state.refused)
+        """Whether the hub is there, and has us in an attempt."""
+        return self.answers(now) and bool(self.reply and self.reply.attempt)
 
     def clock(self, now: int) -> ev.Clock:
         """The quickest round trip bounds the offset best."""
@@ -64,15 +75,21 @@ class HubClient:
         )
 
     def ask_for_stacks(self, native: bool) -> None:
-        self._endpoint.send(protocol.Request(stacks=True, native=native))
+        self._request(stacks=True, native=native)
 
     def ask_to_end(self, reason: str, code: int | None) -> None:
-        self._request = protocol.Request(end=protocol.End(reason, code))
+        self._end = protocol.End(reason, code)
         self._sent = 0
 
+    def _request(self, **wishes: Any) -> None:
+        if self.reply and self.reply.attempt:
+            self._endpoint.send(protocol.Request(job=self.reply.job, attempt=self.reply.attempt, **wishes))
+
+    def state_claim(self, claim: Claim) -> None:
+        if claim != self._claim:
+            self._claim, self._claim_number = claim, self._claim_number + 1
+
     def exchange(self, now: int, hurry: bool = False) -> None:
-        if self.state and self.state.refused:
-            return
         self._listen()
         if self._endpoint.is_turned_away():
             self._say(protocol.wrong_key(self._address))
@@ -82,19 +99,23 @@ class HubClient:
             self._say(f"no hub answers at {self._address}, so other hosts are not observed. Still trying.")
         if self._awaited and 0 <= now - self._sent < _RETRY:
             return
-        after = self.state.acknowledged if self.state else 0
-        blocks, _, caught_up = self._feed.after(after) if len(self._samples) > 2 else (b"", 0, False)
-        if blocks or hurry or len(self._samples) < 3 or not 0 <= now - self._sent < _PING:
-            self._report(after, blocks, caught_up)
+        after = self.reply.acknowledged if self.reply else 0
+        placed = self.reply and self.reply.attempt
+        blocks, _, caught_up = self._feed.after(after) if placed else (b"", 0, False)
+        due = not 0 <= now - self._sent < (_PING if placed else _PING // 4)
+        if blocks or hurry or due or len(self._samples) <= _CLOCK_SAMPLES:
+            self._upload(after, blocks, caught_up)
 
-    def _report(self, after: int, blocks: bytes, caught_up: bool) -> None:
+    def _upload(self, after: int, blocks: bytes, caught_up: bool) -> None:
         clock = self.clock(0)
         self._sent = ev.now()
-        if self._request:
-            self._endpoint.send(self._request)
+        if self._end:
+            self._request(end=self._end)
+        reply = self.reply or protocol.Reply(0)
+        is_news = len(self._samples) >= _CLOCK_SAMPLES and reply.claim_number != self._claim_number
         self._awaited = self._endpoint.send(
-            protocol.Report(
-                source=self._source,
+            protocol.Upload(
+                collector=self._id,
                 host=self._host,
                 sent=self._sent,
                 offset=clock.offset,
@@ -102,7 +123,10 @@ class HubClient:
                 after=after,
                 blocks=blocks,
                 caught_up=caught_up,
-                cluster=self.cluster,
+                claim=self._claim if is_news else None,
+                claim_number=self._claim_number,
+                job=reply.job,
+                attempt=reply.attempt,
                 alerting=self._alerting,
                 revision=self._revision,
             )
@@ -112,26 +136,28 @@ class HubClient:
 
     def _listen(self) -> None:
         while received := self._endpoint.receive():
-            if isinstance(received[1], protocol.State):
+            if isinstance(received[1], protocol.Reply):
                 self._take(received[1], ev.now())
 
-    def _take(self, state: protocol.State, now: int) -> None:
-        if state.refused:
-            self._say(f"the hub at {self._address} serves another job, so this host is diagnosed on its own")
-        elif not self._heard:
-            self._say(f"joined the hub; `tracetui attach {self._address}` shows every host")
-        self.state, self._heard = state, now
-        if state.echo and state.echo == self._sent:
+    def _take(self, reply: protocol.Reply, now: int) -> None:
+        if reply.refusal:
+            self._say(f"the hub at {self._address} has no room, so this host is diagnosed on its own: {reply.refusal}")
+        elif reply.attempt and not (self.reply and self.reply.job == reply.job):
+            self._say(f"joined the hub; `tracetui attach {self._address} --job {shown(reply.job)}` shows every host")
+        if self.reply and self.reply.attempt != reply.attempt:
+            self.findings, self._revision = [], 0
+        self.reply, self._heard = reply, now
+        if reply.echo and reply.echo == self._sent:
             self._awaited = False
-        if 0 < state.echo <= now:
-            self._samples.append(((now - state.echo) // 2 + 1, state.now - (now + state.echo) // 2))
-        if state.findings:
+        if 0 < reply.echo <= now:
+            self._samples.append(((now - reply.echo) // 2 + 1, reply.now - (now + reply.echo) // 2))
+        if reply.findings:
             with suppress(msgspec.DecodeError):
-                self.findings = msgspec.msgpack.decode(state.findings, type=list[ev.Finding])
-                self._revision = state.revision
-        if state.dump != self._dumped:
-            self._dumped = state.dump
-            self._dump(state.native)
+                self.findings = msgspec.msgpack.decode(reply.findings, type=list[ev.Finding])
+                self._revision = reply.revision
+        if reply.dump and reply.dump != self._dumped:
+            self._dumped = reply.dump
+            self._dump(reply.native)
 
     def close(self) -> None:
         self._endpoint.close()

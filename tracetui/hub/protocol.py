@@ -16,6 +16,7 @@ from msgspec import Meta, Struct
 from zmq.utils import z85
 from zmq.utils.monitor import recv_monitor_message
 
+from tracetui.analysis.identity import Claim
 from tracetui.events import types as ev
 from tracetui.recording.blocks import MOST_BLOCK_BYTES
 
@@ -25,8 +26,11 @@ SILENCE = 3 * ev.SECOND
 Offset = Annotated[int, Meta(ge=-(2**56), le=2**56)]
 
 
-class Message(Struct, tag=True, omit_defaults=True):
-    pass
+class Message(Struct, tag=True, omit_defaults=True, kw_only=True):
+    """Each names the job and the attempt that it is about, or 0 while they are not known."""
+
+    job: ev.Id = 0
+    attempt: ev.Id = 0
 
 
 class End(Struct, frozen=True):
@@ -34,10 +38,10 @@ class End(Struct, frozen=True):
     code: int | None
 
 
-class Report(Message):
+class Upload(Message):
     """From a collector: the blocks of its recording that follow number `after`."""
 
-    source: ev.Id
+    collector: ev.Id
     host: str
     sent: ev.Time
     offset: Offset = 0
@@ -45,14 +49,16 @@ class Report(Message):
     after: ev.Count = 0
     blocks: bytes = b""
     caught_up: bool = False
-    cluster: list[str] = []
+    claim: Claim | None = None
+    """Left out once the hub has the one with this number."""
+    claim_number: ev.Count = 0
     alerting: bool = False
     revision: ev.Id = 0
     """Of the findings that it has."""
 
 
 class Request(Message):
-    """From a collector or a viewer."""
+    """From a collector or a viewer. It reaches the attempt that it names, and no other."""
 
     stacks: bool = False
     native: bool = False
@@ -60,16 +66,19 @@ class Request(Message):
 
 
 class Watch(Message):
+    """From a viewer. It is answered with blocks, or with the hub's jobs if it names none of them."""
+
     after: ev.Count
 
 
-class State(Message):
-    """To a collector: in answer to a report, whose `sent` it echoes, or because something changed."""
+class Reply(Message):
+    """To a collector: in answer to an upload, whose `sent` it echoes, or because something changed."""
 
     now: ev.Time
     echo: ev.Time = 0
+    claim_number: ev.Count = 0
     acknowledged: ev.Count = 0
-    refused: bool = False
+    refusal: str = ""
     judging: bool = False
     revision: ev.Id = 0
     findings: bytes = b""
@@ -95,7 +104,23 @@ class Blocks(Message):
     caught_up: bool
 
 
-_decoder = msgspec.msgpack.Decoder(Report | Request | Watch | State | Blocks)
+class Listing(Struct):
+    """One of a hub's jobs, for the user to choose from."""
+
+    job: ev.Id
+    attempt: ev.Id
+    began: ev.Time
+    command: str
+    hosts: list[str]
+
+
+class Jobs(Message):
+    """To a viewer: those that are running, or else the latest."""
+
+    listings: list[Listing]
+
+
+_decoder = msgspec.msgpack.Decoder(Upload | Request | Watch | Reply | Blocks | Jobs)
 encode = msgspec.msgpack.encode
 
 
@@ -126,8 +151,8 @@ class Endpoint:
 
     def __init__(self, address: str, key: bytes, serve: bool = False) -> None:
         self.socket = _socket(zmq.ROUTER if serve else zmq.DEALER, address)
-        watched = zmq.EVENT_HANDSHAKE_FAILED_PROTOCOL | zmq.EVENT_HANDSHAKE_SUCCEEDED | zmq.EVENT_DISCONNECTED
-        self._monitor = self.socket.get_monitor_socket(watched)
+        events = zmq.EVENT_HANDSHAKE_FAILED_PROTOCOL | zmq.EVENT_HANDSHAKE_SUCCEEDED | zmq.EVENT_DISCONNECTED
+        self._monitor = self.socket.get_monitor_socket(events)
         self._trusted = False
         self._failures = 0
         if serve:

@@ -1,225 +1,181 @@
-"""Diagnose a job across its hosts, and record the whole of it."""
+"""The hub: sort collectors into the attempts of their jobs, and pass each message to its own."""
 
 from __future__ import annotations
 
-import io
 import resource
 import signal
 import subprocess
 import sys
 from collections.abc import Callable
-from dataclasses import dataclass
 from pathlib import Path
 
 import zmq
 
-from tracetui.analysis.engine import Engine
-from tracetui.analysis.multi_host import MultiHost
+from tracetui.analysis import identity
 from tracetui.errors import UserError
 from tracetui.events import types as ev
 from tracetui.events.types import SECOND
 from tracetui.hub import protocol
-from tracetui.hub.block_feed import BlockFeed
+from tracetui.hub.attempt import Peer, ServedAttempt
 from tracetui.job import paths
 from tracetui.job.settings import Settings
-from tracetui.recording import blocks
 from tracetui.views.alerts import Alerts
 
-_REVIEW, _FLUSH, _FLUSH_WATCHED = 250_000, 600_000, 100_000
-_RECONNECTING = SECOND
+MOST_JOBS = 256
 _ABANDONED = 60 * SECOND
-_MESSAGES_A_TURN = 500
-
-
-@dataclass
-class _Peer:
-    identity: bytes
-    heard: int
-    acknowledged: int = 0
-    revision: int = 0
-    caught_up: bool = False
-    alerting: bool = False
-    checked: bool = False
-    ending: protocol.End | None = None
-    concluded_at: int | None = None
+_CLUSTER_UNKNOWN = 10 * SECOND
+"""A collector that has stated no cluster for this long is a job of its own, until it states one."""
+_MESSAGES_AT_ONCE = 500
 
 
 class Hub:
-    """Serves one job."""
+    """The collectors that have connected, and the attempts that they make up."""
 
-    def __init__(self, endpoint: protocol.Endpoint, engine: Engine, alerts: Alerts) -> None:
+    def __init__(self, endpoint: protocol.Endpoint, open_recording: Callable[[], ServedAttempt]) -> None:
         self._endpoint = endpoint
-        self._engine = engine
-        self._alerts = alerts
-        self._hosts = MultiHost(engine, lambda t: self._diagnose(t, final=True))
-        self._feed = BlockFeed(engine.writer.path)
-        self._peers: dict[int, _Peer] = {}
+        self._open_recording = open_recording
+        self._served = [open_recording()]
+        self._peers: dict[int, Peer] = {}
         self._began = ev.now()
-        self._reviewed = self._flushed = self._watched = self._dump = 0
-        self._native = False
-        self._alerter = 0
-        self._revision, self._findings = ev.stable_id(self._began), protocol.encode([])
 
     def is_done(self, now: int) -> bool:
-        """Every host has finished, or has long been silent."""
-        parts = self._hosts.parts
-        quiet = (
-            now - p.heard > (SECOND if parts[source].finished else _ABANDONED) for source, p in self._peers.items()
-        )
+        """Every collector has finished, or has long been silent."""
+        quiet = (now - p.heard > (SECOND if p.concluded_at else _ABANDONED) for p in self._peers.values())
         return all(quiet) and (bool(self._peers) or now - self._began > _ABANDONED)
 
-    def is_followed_by(self, message: protocol.Message | None, now: int) -> bool:
-        """Whether this comes from the next job. A host that failed at once may still be joined by its peers."""
-        if not isinstance(message, protocol.Report) or message.source in self._peers:
-            return False
-        roster = self._engine.roster
-        ran = self._engine.model.repeats or roster.ending or now - self._began > _ABANDONED
-        return bool(self._peers and ran) and (roster.finished is not None or self.is_done(now))
+    def take(self, route: bytes, message: protocol.Message | None, now: int) -> None:
+        if isinstance(message, protocol.Upload):
+            self._take_upload(route, message, now)
+        elif isinstance(message, protocol.Watch | protocol.Request):
+            served = next((served for served in self._served if served.attempt.id == message.attempt), None)
+            if isinstance(message, protocol.Watch):
+                self._endpoint.send(served.blocks_after(message.after, now) if served else self._jobs(now), route)
+            elif served:
+                served.take_request(message, now)
 
-    def take(self, identity: bytes, message: protocol.Message | None, now: int) -> None:
-        if isinstance(message, protocol.Report):
-            self._take_report(identity, message, now)
-        elif isinstance(message, protocol.Watch):
-            self._watched = now
-            data, last, caught_up = self._feed.after(message.after)
-            self._endpoint.send(protocol.Blocks(self._began, message.after, last, data, caught_up), identity)
-        elif isinstance(message, protocol.Request):
-            if message.stacks:
-                self._ask_for_stacks(message.native, now)
-            if message.end and not all(peer.ending for peer in self._peers.values()):
-                for peer in self._peers.values():
-                    peer.ending = peer.ending or message.end
-                self._tell_all(now)
+    def _jobs(self, now: int) -> protocol.Jobs:
+        running = [served for served in self._served if served.is_running(now)]
+        return protocol.Jobs([served.listing() for served in running or self._served[-1:]])
 
-    def _take_report(self, identity: bytes, report: protocol.Report, now: int) -> None:
-        peer = self._peers.setdefault(report.source, _Peer(identity, now))
-        if report.cluster and not peer.checked and not self._belongs(report):
-            self._hosts.set_contact(report.source, True, now)
-            del self._peers[report.source], self._hosts.parts[report.source]
-            self._endpoint.send(protocol.State(now, refused=True), identity)
+    def _take_upload(self, route: bytes, upload: protocol.Upload, now: int) -> None:
+        peer = self._peers.setdefault(upload.collector, Peer(upload.collector, route, now))
+        peer.route, peer.heard, peer.revision, peer.alerting = route, now, upload.revision, upload.alerting
+        if upload.claim:
+            peer.claim_number = upload.claim_number
+            peer.claimant = peer.claimant or identity.Claimant(upload.claim)
+            peer.claimant.claim = upload.claim
+        refusal = ""
+        if claimant := peer.claimant:
+            claimant.offset, claimant.heard = upload.offset, now
+            if upload.claim or not peer.served:
+                try:
+                    self._place(peer, claimant, now)
+                except UserError as error:
+                    refusal = str(error)
+        if peer.served:
+            peer.served.take_upload(peer, upload, now)
+        else:
+            self._endpoint.send(protocol.Reply(ev.now(), upload.sent, peer.claim_number, refusal=refusal), route)
+
+    def _place(self, peer: Peer, claimant: identity.Claimant, now: int) -> None:
+        """Collectors that have met stay together. One that is alone may yet learn where it belongs."""
+        claim, own = claimant.claim, peer.served
+        if own and len(own.peers) > 1:
+            own.attempt.add(claimant)
             return
-        peer.checked = bool(report.cluster)
-        peer.identity, peer.heard, peer.revision, peer.alerting = identity, now, report.revision, report.alerting
-        self._hosts.set_contact(report.source, False, now)
-        peer.caught_up = report.caught_up and report.after <= peer.acknowledged
-        if report.after <= peer.acknowledged and report.blocks:
-            self._note_clock(report, now)
-            data = io.BytesIO(report.blocks)
-            for block in blocks.scan(data, 0):
-                if block.number > peer.acknowledged:
-                    self._hosts.take(report.source, block, blocks.read_stored(data, block), report.offset)
-                    peer.acknowledged = block.number
-        finished = self._hosts.parts[report.source].finished
-        if finished and peer.concluded_at is None:
-            peer.concluded_at = now + (SECOND if finished.code else 0)  # time for the others to show what a failure did
-            self._reviewed = min(self._reviewed, now - _REVIEW)
-        self._tell(report.source, peer, now, echo=report.sent)
+        if not (claim.cluster or claim.formed or claim.ended) and now - claimant.began < _CLUSTER_UNKNOWN:
+            return
+        if claim.cluster and not (claim.tasks or claim.ended):
+            return
+        others = {served.attempt: served for served in self._served if served.peers and served is not own}
+        related = [served for attempt, served in others.items() if attempt.is_cluster_of(claimant)]
+        if not own and any(self._is_unsettled(served, claimant, now) for served in related):
+            return
+        if attempt := identity.find_attempt(claimant, list(others)):
+            self._move(peer, others[attempt], now)
+            attempt.add(claimant)
+        elif own:
+            own.attempt.add(claimant)
+            if own.attempt.job != claim.job:
+                own.attempt.job = claim.job
+                own.begin(own.attempt, now)
+        else:
+            served = self._unused(now)
+            served.begin(identity.start_attempt(claimant, list(others)), now)
+            for other in list(self._peers.values()):
+                if other.claimant in served.attempt.claimants:
+                    self._move(other, served, now)
 
-    def _belongs(self, report: protocol.Report) -> bool:
-        """Two jobs on one hub would be diagnosed, and ended, as one."""
-        known = self._engine.roster.layout.cluster.values()
-        return not known or not set(report.cluster).isdisjoint(known)
+    def _is_unsettled(self, served: ServedAttempt, new: identity.Claimant, now: int) -> bool:
+        """Whether we have yet to hear if its collectors live on beside the new one."""
+        decisive = new.began
+        if any(map(new.shares_a_task, served.attempt.claimants)):
+            decisive += identity.OUTLIVES
+        running = (peer for peer in served.peers.values() if peer.claimant and not peer.claimant.claim.ended)
+        return any(peer.is_present(now) and peer.heard <= decisive for peer in running)
 
-    def _note_clock(self, report: protocol.Report, now: int) -> None:
-        clock = ev.Clock(t=now, host=report.host, offset=report.offset, uncertainty=report.uncertainty)
-        if clock.is_news(self._engine.roster.clocks.get(clock.host)):
-            self._engine.add(clock)
+    def _unused(self, now: int) -> ServedAttempt:
+        if sum(served.is_running(now) for served in self._served) >= MOST_JOBS:
+            raise UserError(f"it serves {MOST_JOBS} jobs, which is the limit")
+        if not self._served or self._served[-1].peers:
+            self._served.append(self._open_recording())
+        return self._served[-1]
 
-    def _tell(self, source: int, peer: _Peer, now: int, echo: int = 0) -> None:
-        since = self._engine.tracker.blocked_since
-        state = protocol.State(
-            now=ev.now(),
-            echo=echo,
-            acknowledged=peer.acknowledged,
-            judging=self._reviewed > self._began,
-            revision=self._revision,
-            findings=self._findings if peer.revision != self._revision else b"",
-            blocked_for=None if since is None else now - since,
-            dump=self._dump,
-            native=self._native and now - self._dump < SECOND,
-            ending=peer.ending,
-            watched=now - self._watched < 2 * SECOND and len(self._peers) <= 64,
-            alerts=source == self._alerter,
-            concluded=peer.concluded_at is not None and self._reviewed >= peer.concluded_at,
-        )
-        self._endpoint.send(state, peer.identity)
+    def _move(self, peer: Peer, served: ServedAttempt, now: int) -> None:
+        if left := peer.served:
+            left.release(peer, now)
+            if not left.peers:  # all that it held is sent again
+                self._retire(left)
+                left.engine.path.unlink(missing_ok=True)
+        served.admit(peer, now)
 
-    def _tell_all(self, now: int) -> None:
-        for source, peer in self._peers.items():
-            self._tell(source, peer, now)
-
-    def _ask_for_stacks(self, native: bool, now: int) -> None:
-        self._dump, self._native = now, native
-        self._tell_all(now)
+    def _retire(self, served: ServedAttempt) -> None:
+        self._served.remove(served)
+        served.close()
 
     def tick(self, now: int) -> None:
-        if now - self._reviewed >= _REVIEW:
-            self._review(now)
-        if now - self._flushed >= (_FLUSH_WATCHED if now - self._watched < 2 * SECOND else _FLUSH):
-            self._flushed = now
-            self._engine.flush(now, heartbeat=SECOND)
-
-    def _review(self, now: int) -> None:
-        present = {source: peer for source, peer in self._peers.items() if now - peer.heard < protocol.SILENCE}
-        for source in self._peers.keys() - present.keys():
-            self._hosts.set_contact(source, True, now)
-        if now - self._began < _RECONNECTING or not all(peer.caught_up for peer in present.values()):
-            return  # a host whose past is still arriving would seem to be late
-        self._alerter = next((source for source, peer in present.items() if peer.alerting), 0)
-        self._reviewed, engine = now, self._engine
-        if not engine.roster.finished and (outcome := self._hosts.outcome(now)):
-            engine.add(outcome)
-        self._diagnose(now, final=engine.roster.finished is not None)
-
-    def _diagnose(self, now: int, final: bool) -> None:
-        engine = self._engine
-        findings = engine.review(now, final)
-        if findings:
-            self._revision, self._findings = ev.stable_id(now), protocol.encode(engine.roster.findings()[:64])
-            self._alerts.announce(findings)
-            self._flushed = 0
-        if engine.tracker.wants_stacks:
-            engine.tracker.wants_stacks = False
-            self._ask_for_stacks(False, now)
-        elif findings:
-            self._tell_all(now)
+        for served in self._served[:]:
+            served.tick(now)
+            if len(self._served) > 1 and all(now - peer.heard > _ABANDONED for peer in served.peers.values()):
+                self._retire(served)
+                for collector in served.peers:
+                    del self._peers[collector]
+        for peer in [peer for peer in self._peers.values() if not peer.served and not peer.is_present(now)]:
+            del self._peers[peer.id]
 
     def close(self) -> None:
-        self._engine.flush(ev.now(), last=True)
-        self._engine.writer.close()
-        self._feed.close()
+        for served in self._served:
+            served.close()
 
 
 def serve(
     listen: str, key: bytes, claim: Callable[[], Path], stall_after: float | None, size_limit: int, one_job: bool
 ) -> None:
-    """Until SIGTERM or Ctrl-C. Each job gets a recording of its own."""
+    """Until SIGTERM or Ctrl-C. Each attempt gets a recording of its own."""
     most_files = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
     resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
     try:
         endpoint = protocol.Endpoint(listen, key, serve=True)
     except (zmq.ZMQError, OSError) as error:
-        raise UserError(f"cannot listen on {listen}: {str(error.strerror).partition(' (addr=')[0]}") from error
+        reason = error.strerror if isinstance(error, OSError) else zmq.strerror(error.errno or 0)
+        raise UserError(f"cannot listen on {listen}: {reason}") from error
     alerts, stop = Alerts(None, "."), []
     for number in (signal.SIGTERM, signal.SIGINT):
         signal.signal(number, lambda *_: stop.append(True))
     for number in (signal.SIGUSR1, signal.SIGUSR2, signal.SIGHUP):
         signal.signal(number, signal.SIG_IGN)
 
-    def next_hub() -> Hub:
+    def open_recording() -> ServedAttempt:
         path = claim()
         alerts.say(f"the hub listens on {listen}, and records to {paths.shown(path)}")
-        return Hub(endpoint, Engine(path, size_limit, round((stall_after or 0) * SECOND), alerts.say), alerts)
+        return ServedAttempt(endpoint, path, size_limit, round((stall_after or 0) * SECOND))
 
-    hub = next_hub()
+    hub = Hub(endpoint, open_recording)
     while not stop and not (one_job and hub.is_done(ev.now())):
         endpoint.socket.poll(100)
-        for _ in range(_MESSAGES_A_TURN):
+        for _ in range(_MESSAGES_AT_ONCE):
             if not (received := endpoint.receive()):
                 break
-            if hub.is_followed_by(received[1], ev.now()):
-                hub.close()
-                hub = next_hub()
             hub.take(*received, ev.now())
         hub.tick(ev.now())
         if endpoint.turned_someone_away():
@@ -230,10 +186,9 @@ def serve(
 
 
 def start_for_job(listen: str, settings: Settings) -> None:
-    """In a process of its own, since other hosts may need it after this one's part has ended."""
+    """In a process of its own, since other hosts may need it after this one's tasks have ended."""
     record = Path(settings.record)
     command = [sys.executable, "-P", "-m", "tracetui", "hub", "--one-job", "--listen", listen]
     command += ["--record", str(record.with_stem(f"{record.stem}-hub")), "--size-limit", str(settings.size_limit)]
-    command += ["--stall-after", str(settings.stall_after)] if settings.stall_after else []
     quiet = subprocess.DEVNULL
     subprocess.Popen(command, stdin=quiet, stdout=quiet, stderr=quiet, start_new_session=True)

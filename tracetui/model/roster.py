@@ -185,6 +185,7 @@ class Roster:
 
     def __init__(self) -> None:
         self.jobs: list[ev.Job] = []
+        self.identity: ev.Identity | None = None
         self.members: dict[int, Member] = {}
         self.tracks: dict[int, ev.Track] = {}
         self.sites: dict[int, ev.Site] = {}
@@ -235,6 +236,8 @@ class Roster:
                 self.finding_versions.append(event)
             case ev.Job():
                 self.jobs.append(event)
+            case ev.Identity():
+                self.identity = event
             case ev.Ports():
                 for task, state in event.tasks.items():
                     if state != PortState.REMOTE or task not in self.ports:  # its own host knows better

@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import struct
 import zlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from enum import IntEnum
-from typing import Any, BinaryIO, NamedTuple
+from functools import reduce
+from operator import or_
+from typing import Annotated, Any, BinaryIO, NamedTuple
 
 import msgspec
 import numpy as np
@@ -18,7 +20,7 @@ from tracetui.events import types as ev
 
 Rows = NDArray[np.int64]
 
-VERSION = 1
+VERSION = 2
 SIGNATURE = b"\x89TTRACE\n"
 FILE_HEADER = SIGNATURE + struct.pack("<I", VERSION)
 MOST_BLOCK_BYTES = 32 << 20
@@ -30,7 +32,10 @@ _MAGIC = b"\xf7TTB"
 _HEADER = struct.Struct("<4sBIIIqqq")
 HEADER_SIZE = _HEADER.size + 4
 _DELTA_CODED = [ev.TRACK, ev.GROUP, ev.INSTANCE, ev.BEGIN]
-_events_decoder = msgspec.msgpack.Decoder(list[ev.AnyEvent])
+_AnyEvent: Any = reduce(or_, ev.EVENT_TYPES)
+_event_decoder = msgspec.msgpack.Decoder(_AnyEvent)
+_events_decoder = msgspec.msgpack.Decoder(list[_AnyEvent])
+_items_decoder = msgspec.msgpack.Decoder(Annotated[list[msgspec.Raw], msgspec.Meta(max_length=MOST_BLOCK_ROWS)])
 _compressor = zstandard.ZstdCompressor(level=3, write_checksum=True)
 
 
@@ -99,7 +104,7 @@ def unpack(stored: bytes) -> bytes:
         raise Damaged("a block fails its checksum") from error
 
 
-def check_file_header(file: BinaryIO, name: str) -> None:
+def read_file_header(file: BinaryIO, name: str) -> bytes:
     header = file.read(len(FILE_HEADER))
     if not header:
         raise UserError(f"{name} is empty")
@@ -108,6 +113,7 @@ def check_file_header(file: BinaryIO, name: str) -> None:
     version = int.from_bytes(header[len(SIGNATURE) :], "little")
     if version > VERSION:
         raise UserError(f"{name} has format version {version}, and this tracetui reads up to {VERSION}: upgrade it")
+    return header
 
 
 def scan(file: BinaryIO, offset: int) -> Iterator[Block]:
@@ -167,6 +173,15 @@ def decode(decoder: msgspec.msgpack.Decoder[Any], content: bytes) -> Any:
         raise Damaged(f"a block holds something unexpected: {error}") from error
 
 
-def decode_events(content: bytes) -> list[ev.Event]:
-    events: list[ev.Event] = decode(_events_decoder, content)
+def decode_events(content: bytes, on_skipped: Callable[[str], None]) -> list[ev.Event]:
+    """An event that this release cannot read costs that event alone."""
+    events: list[ev.Event] = []
+    try:
+        events = decode(_events_decoder, content)
+    except Damaged:
+        for item in decode(_items_decoder, content):
+            try:
+                events.append(decode(_event_decoder, item))
+            except Damaged as error:
+                on_skipped(f"skipped an event that may need a later tracetui ({str(error.__cause__)[:100]})")
     return events

@@ -1,27 +1,22 @@
-"""Open a recording, finished or growing, and read any stretch of it without reading the rest."""
+"""Ask a recording about any stretch of the run, without reading the rest."""
 
 from __future__ import annotations
 
-import os
-import stat
 from bisect import bisect_left, bisect_right
-from collections import OrderedDict, defaultdict
 from collections.abc import Callable, Iterator
-from functools import lru_cache
+from functools import lru_cache, partial
 from itertools import count
 from operator import attrgetter
-from pathlib import Path
-from typing import Any, BinaryIO, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from tracetui.errors import UserError
 from tracetui.events import types as ev
 from tracetui.model import timeline
-from tracetui.model.roster import Roster
 from tracetui.model.timeline import Ints, Mix, State
 from tracetui.recording import blocks
-from tracetui.recording.blocks import NO_ROWS, Block, BlockKind, Damaged, Rows
+from tracetui.recording.block_file import BlockFile
+from tracetui.recording.blocks import NO_ROWS, Block, BlockKind, Rows
 from tracetui.recording.totals import (
     BINS,
     Summary,
@@ -36,11 +31,7 @@ from tracetui.recording.totals import (
 MOST_DETAIL_ROWS = 30_000
 """A window that holds more is drawn from summaries."""
 MOST_DETAIL_BLOCKS = 800
-MOST_NOTE_BYTES = 128 << 20
-MOST_LANES = 20_000
-_CACHED_ROWS = 400_000
-_ROWS_PER_ENTRY = 20
-"""What an entry in the cache weighs beside its rows."""
+_CACHED_ROWS = 1 << 18
 _ONE_DUMP = 700_000
 """Hosts take their stacks a little apart."""
 _written = attrgetter("last")
@@ -53,126 +44,26 @@ class SpanBlock(NamedTuple):
     """These are among the ended too, but are often wanted alone."""
 
 
-def open_file(path: Path) -> BinaryIO:
-    try:
-        mode = path.stat().st_mode
-        if not stat.S_ISREG(mode):
-            raise UserError(f"{path} is {'a folder' if stat.S_ISDIR(mode) else 'not a plain file'}, not a recording")
-        file = path.open("rb", buffering=0)
-    except OSError as error:
-        raise UserError(f"cannot read {path}: {error.strerror}") from error
-    try:
-        blocks.check_file_header(file, str(path))
-    except UserError:
-        file.close()
-        raise
-    return file
+class Recording(BlockFile):
+    """A recording, with what a view may ask of it."""
 
-
-class Recording:
-    def __init__(self, path: Path) -> None:
-        self.path = path
-        self._open()
-
-    def _open(self) -> None:
-        self._file = open_file(self.path)
-        self.roster = Roster()
-        self.index: dict[int, list[Block]] = defaultdict(list)
-        self.damage: dict[int, str] = {}
-        """What could not be read, by offset."""
-        self.begin = self.end = 0
-        self.changed = 0
-        """When the job last did anything: heartbeats and GPU samples come regardless."""
-        self._offset = len(blocks.FILE_HEADER)
-        self._note_bytes = 0
-        self._row_counts = [0]
-        self._span_blocks: OrderedDict[int, SpanBlock] = OrderedDict()
-        self._cached_rows = 0
-        self.events = lru_cache(64)(lambda block: self._load(block, blocks.decode_events, []))
-        self._summary = lru_cache(400)(
-            lambda block: self._load(block, lambda c: blocks.decode(summary_decoder, c), None)
-        )
-        self.refresh()
-
-    def close(self) -> None:
-        self._file.close()
-
-    def refresh(self) -> bool:
-        """Take in what was appended. True if there was anything."""
-        if self._was_replaced():
-            self._file.close()
-            self._open()  # it was trimmed
-            return True
-        before = self._offset
-        for block in blocks.scan(self._file, self._offset):
-            if block.offset != self._offset:
-                self.damage[self._offset] = f"{block.offset - self._offset:,} bytes are unreadable"
-            self._offset = block.offset + block.stored_size
-            if block.last < self.end:
-                self.damage[block.offset] = "a block is out of order"
-                continue
-            self.changed = self.changed if self._is_routine(block) else block.last
-            self.index[block.kind].append(block)
-            self.begin, self.end = self.begin or block.first, block.last
-            if block.kind == BlockKind.NOTES:
-                for event in self._load(block, self._decode_notes, []):
-                    self.roster.apply(event)
-            elif block.kind == BlockKind.SPANS:
-                self._row_counts.append(self._row_counts[-1] + block.items)
-        if self._offset != before and len(self.roster.layout.lanes) > MOST_LANES:
-            raise UserError(f"{self.path} has more than {MOST_LANES:,} replicas, which is the limit")
-        return self._offset != before
-
-    def _is_routine(self, block: Block) -> bool:
-        if block.kind != BlockKind.SPANS:
-            return block.kind in (BlockKind.GPUS, BlockKind.SUMMARY, BlockKind.TOTALS)
-        earlier = self.index[BlockKind.SPANS]
-        return block.first == block.last and bool(earlier) and earlier[-1].items == block.items
-
-    def _was_replaced(self) -> bool:
-        try:
-            return not os.path.samestat(self.path.stat(), os.fstat(self._file.fileno()))
-        except OSError:
-            return False  # moved or deleted: the open file still serves
-
-    def _decode_notes(self, content: bytes) -> list[ev.Event]:
-        self._note_bytes += len(content)
-        if self._note_bytes > MOST_NOTE_BYTES:
-            raise UserError(f"{self.path} has more than {MOST_NOTE_BYTES >> 20} MiB of sites and findings, the limit")
-        return blocks.decode_events(content)
-
-    def _load(self, block: Block, decode: Callable[[bytes], Any], otherwise: Any) -> Any:
-        try:
-            return decode(blocks.unpack(blocks.read_stored(self._file, block)))
-        except Damaged as error:
-            self.damage[block.offset] = str(error)
-            return otherwise
-
-    def verify(self) -> None:
-        """Check every block, so that `damage` is complete."""
-        for stored in self.index.values():
-            for block in stored:
-                self._load(block, len, 0)
-
-    def stored(self, block: Block) -> bytes:
-        return blocks.read_stored(self._file, block)
-
-    def rows(self, block: Block) -> Rows:
-        rows: Rows = self._load(block, blocks.decode_rows, NO_ROWS)
-        return rows
+    def _reset(self) -> None:
+        super()._reset()
+        self._summary = lru_cache(400)(partial(self._load_struct, summary_decoder))
+        self._span_caches: dict[int, Callable[[Block], SpanBlock]] = {}
 
     def _span_block(self, number: int) -> SpanBlock:
-        cache = self._span_blocks
-        if number in cache:
-            cache.move_to_end(number)
-            return cache[number]
-        rows = self.rows(self.index[BlockKind.SPANS][number])
+        """Blocks differ a thousandfold in size, so each power of two has a cache of its own."""
+        block = self.index[BlockKind.SPANS][number]
+        size = max(block.items, 64).bit_length()
+        if size not in self._span_caches:
+            self._span_caches[size] = lru_cache(max(_CACHED_ROWS >> size, 4))(self._split)
+        return self._span_caches[size](block)
+
+    def _split(self, block: Block) -> SpanBlock:
+        rows = self.rows(block)
         ended = rows[:, ev.STATUS] < ev.OPEN
-        while cache and self._cached_rows > _CACHED_ROWS:
-            self._cached_rows -= sum(map(len, cache.popitem(last=False)[1])) + _ROWS_PER_ENTRY
-        cache[number] = SpanBlock(*(timeline.pick(rows, part) for part in (ended, ~ended, timeline.is_step(rows))))
-        self._cached_rows += sum(map(len, cache[number])) + _ROWS_PER_ENTRY
-        return cache[number]
+        return SpanBlock(*(timeline.pick(rows, chosen) for chosen in (ended, ~ended, timeline.is_step(rows))))
 
     def dumps(self) -> list[list[Block]]:
         """The blocks of each dump of stacks, oldest first."""
@@ -283,7 +174,7 @@ class Recording:
         """The latest totals from before `t`, and when they were written."""
         stored = self.index[BlockKind.TOTALS]
         for number in reversed(range(bisect_right(stored, t, key=_written))):
-            if found := self._load(stored[number], lambda content: blocks.decode(totals_decoder, content), None):
+            if found := self._load_struct(totals_decoder, stored[number]):
                 return found, stored[number].last
         return Totals(), 0
 

@@ -10,6 +10,7 @@ import numpy as np
 from msgspec import Meta, Struct
 
 from tracetui.events import types as ev
+from tracetui.events.kinds import SiteKind
 from tracetui.model import timeline
 from tracetui.model.roster import Lane, Roster
 from tracetui.model.timeline import Ints, Mix, State
@@ -19,7 +20,9 @@ BINS = 32
 _BUCKETS_PER_OCTAVE = 8
 _FULL = 255
 _RECENT_STEPS = 16
-_CALLS = ("call", "session", "run")
+_CALLS = (SiteKind.CALL, SiteKind.SESSION, SiteKind.RUN)
+_STATES = tuple(state.name.lower() for state in State)
+_VERSION_1_STATES = ("compute", "wait", "transfer", "input", "tracing", "inferred", "python", "startup")
 Bucket = Annotated[int, Meta(ge=0, le=64 * _BUCKETS_PER_OCTAVE)]
 
 
@@ -58,6 +61,8 @@ class SiteTotals(Struct, array_like=True):
 
 
 class Totals(Struct):
+    """Counts from the start of the run. New fields, here and in its parts, go last and have a default."""
+
     tracks: dict[ev.Id, TrackTotals] = {}
     sites: dict[ev.Id, SiteTotals] = {}
     calls: dict[ev.Id, CallTotals] = {}
@@ -182,28 +187,39 @@ class Summary(Struct):
     bins: bytes
     """uint8 by bin, lane and state: 255ths of a bin."""
     slowest_steps: Annotated[list[ev.Count], Meta(min_length=BINS, max_length=BINS)]
+    states: Annotated[tuple[str, ...], Meta(max_length=64)] = _VERSION_1_STATES
 
     @classmethod
     def of(cls, roster: Roster, before: Mix, mix: Mix, edges: Ints, slowest_steps: Ints) -> Summary:
         shares = np.ceil(mix / np.maximum(np.diff(edges), 1)[:, None] * _FULL).clip(0, _FULL).astype(np.uint8)
         lanes = [(lane.worker, lane.device) for lane in roster.layout.lanes]
         bins = shares.transpose(1, 0, 2).tobytes()
-        return cls(lanes, before.tobytes(), mix.sum(axis=1).tobytes(), bins, slowest_steps.tolist())
+        return cls(lanes, before.tobytes(), mix.sum(axis=1).tobytes(), bins, slowest_steps.tolist(), _STATES)
 
     def __post_init__(self) -> None:
-        cells = len(self.lanes) * len(State)
+        cells = len(self.lanes) * len(self.states)
         if not len(self.before) == len(self.during) == cells * 8 or len(self.bins) != cells * BINS:
             raise Damaged("a summary has the wrong size")
 
     def spent(self, shares: Mix, roster: Roster) -> Mix:
         """Time by lane, point and state, from the start of the run to these shares of the stretch."""
-        bins = np.frombuffer(self.bins, np.uint8).reshape(BINS, len(self.lanes) * len(State)).astype(np.float32)
+        bins = np.frombuffer(self.bins, np.uint8).reshape(BINS, len(self.lanes) * len(self.states)).astype(np.float32)
         weights = (np.append(shares, 1)[:, None] * BINS - np.arange(BINS)).clip(0, 1).astype(np.float32)
         sums = np.einsum("pb,bc->pc", weights, bins)  # not `@`, which wakes BLAS's spinning threads
         spent = np.frombuffer(self.before) + np.frombuffer(self.during) * (sums[:-1] / np.maximum(sums[-1], 1))
         spent[~np.isfinite(spent)] = 0
-        by_point = spent.reshape(len(shares), len(self.lanes), len(State))
-        return self._on_current_lanes(by_point.transpose(1, 0, 2), roster)
+        by_point = spent.reshape(len(shares), len(self.lanes), len(self.states))
+        return self._on_current_lanes(self._in_current_states(by_point).transpose(1, 0, 2), roster)
+
+    def _in_current_states(self, spent: Mix) -> Mix:
+        """Time in a state that this release does not know is left out."""
+        if self.states == _STATES:
+            return spent
+        current = np.zeros((*spent.shape[:2], len(_STATES)))
+        for index, name in enumerate(self.states):
+            if name in _STATES:
+                current[:, :, _STATES.index(name)] = spent[:, :, index]
+        return current
 
     def _on_current_lanes(self, spent: Mix, roster: Roster) -> Mix:
         lanes = roster.layout.lanes

@@ -67,8 +67,8 @@ class Writer:
         now = self._last = max(now, self._last + 1)
         for kind, events in sorted(self._events.items()):
             for index in range(0, len(events), _EVENTS_PER_BLOCK):
-                part = events[index : index + _EVENTS_PER_BLOCK]
-                self._append(kind, msgspec.msgpack.encode(part), len(part), min(event.t for event in part), now)
+                batch = events[index : index + _EVENTS_PER_BLOCK]
+                self._append(kind, msgspec.msgpack.encode(batch), len(batch), min(event.t for event in batch), now)
         self._chapter_began = self._chapter_began or min([now, *(job.t for job in self.roster.jobs)])
         self._events.clear()
         done, self._spans = blocks.to_rows(self._spans), []
@@ -76,11 +76,11 @@ class Writer:
         self._written_open = open_spans
 
     def write_rows(self, done: Rows, still_open: Rows, now: int, last: bool = False) -> None:
-        parts = np.array_split(done, len(done) // blocks.MOST_BLOCK_ROWS + 1)
-        parts[-1] = np.concatenate([parts[-1], still_open])
-        for part in parts:
-            first = int(timeline.ends(part, now).min(initial=now))
-            self._append(BlockKind.SPANS, blocks.encode_rows(part), len(part), first, now)
+        batches = np.array_split(done, len(done) // blocks.MOST_BLOCK_ROWS + 1)
+        batches[-1] = np.concatenate([batches[-1], still_open])
+        for batch in batches:
+            first = int(timeline.ends(batch, now).min(initial=now))
+            self._append(BlockKind.SPANS, blocks.encode_rows(batch), len(batch), first, now)
         self._chapter.append(done)
         if last or sum(map(len, self._chapter)) >= CHAPTER_ROWS or now - self._chapter_began >= CHAPTER_TIME:
             self._close_chapter(now, still_open)
@@ -107,7 +107,7 @@ class Writer:
                 self._size, data = self._size + written, data[written:]
         except OSError as error:
             if self._complain:
-                self._complain(f"cannot write {self.path}: {error.strerror}. The job and its diagnosis go on.")
+                self._complain(f"cannot write {self.path}: {error.strerror}")
                 self._complain = None
         self._unwritten = [data] if data else []
 

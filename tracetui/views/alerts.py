@@ -18,7 +18,10 @@ from tracetui_probes.spool import memory_file
 
 
 class Alerts:
+    """What has been told about one job."""
+
     def __init__(self, on_finding: str | None, cwd: str, print_findings: bool = True) -> None:
+        self.prefix = ""
         self._command = on_finding
         self._cwd = cwd
         self._print_findings = print_findings
@@ -30,30 +33,27 @@ class Alerts:
         """Each thing is said once."""
         if text not in self._said:
             self._said = {text} if len(self._said) > 1000 else self._said | {text}
-            lines = "".join(f"tracetui: {line}\n" for line in wording.printable(text).split("\n"))
+            lines = "".join(f"tracetui: {self.prefix}{line}\n" for line in wording.printable(text).split("\n"))
             self._stderr.write(lines.encode(errors="backslashreplace"))
 
     def announce(self, findings: Iterable[ev.Finding], run_command: bool = True) -> None:
         for finding in findings:
             told = self._told.get(finding.id)
             if finding.cleared is not None:
-                if self._told.pop(finding.id, None) and finding.severity != Severity.NOTE and self._print_findings:
-                    self.say(f"cleared after {wording.duration(finding.cleared - finding.began)}: {finding.summary}")
+                if self._told.pop(finding.id, None) and finding.severity != Severity.NOTE:
+                    self._print(f"cleared after {wording.duration(finding.cleared - finding.began)}: {finding.summary}")
             elif told != (finding.kind, finding.severity):
                 self._told[finding.id] = finding.kind, finding.severity
-                if self._print_findings:
-                    self.say(
-                        f"{finding.summary}. {finding.advice}".strip()
-                        if finding.severity == Severity.NOTE
-                        else verdict_text(finding)
-                    )
-                if (
-                    self._command
-                    and run_command
-                    and finding.severity != Severity.NOTE
-                    and (not told or told[1] != finding.severity)
-                ):
+                if finding.severity == Severity.NOTE:
+                    self._print(f"{finding.summary}. {finding.advice}".strip())
+                    continue
+                self._print(verdict_text(finding))
+                if self._command and run_command and (not told or told[1] != finding.severity):
                     self._run(self._command, finding)
+
+    def _print(self, text: str) -> None:
+        if self._print_findings:
+            self.say(text)
 
     def _run(self, command: str, finding: ev.Finding) -> None:
         """The finding is in a file, so the command may outlive us, or never read it."""

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import defaultdict
 from typing import TYPE_CHECKING, Any
 
+from tracetui.analysis import identity
 from tracetui.events import types as ev
 from tracetui.model.roster import Lane
 
@@ -42,20 +43,28 @@ def _workers(recording: Recording) -> list[dict[str, Any]]:
     for name in layout.names:
         member = layout.workers.get(name)
         lanes = [layout.lanes[index] for index in layout.lanes_of_worker[name] if layout.lanes[index].device]
-        workers.append({
+        worker = {
             "name": name,
             "observed": bool(member and member.process.traced),
             "host": member.process.host if member else None,
             "pid": member.process.pid if member else None,
             "exit_code": member.exit.code if member and member.exit else None,
             "replicas": [{"id": layout.replica_ids[lane], "device": lane.device, **counts[lane]} for lane in lanes],
-        })  # fmt: skip
+        }
+        workers.append(worker)
     return workers
 
 
 def report_facts(recording: Recording, running: bool) -> dict[str, Any]:
     roster = recording.roster
+    claim = identity.claim_of(roster)
     return {
+        "job": {
+            "id": identity.shown(claim.job),
+            "attempt": identity.shown(claim.attempt),
+            "command": roster.jobs[0].command if roster.jobs else [],
+            "recordings": list(map(str, recording.files)),
+        },
         "state": "finished" if roster.finished else "running" if running else "cut short",
         "exit_code": roster.finished.code if roster.finished else None,
         "began": recording.begin / ev.SECOND,

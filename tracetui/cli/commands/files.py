@@ -15,7 +15,7 @@ from tracetui.errors import UserError, say
 from tracetui.events import types as ev
 from tracetui.job import paths
 from tracetui.job.control import running_jobs
-from tracetui.recording.blocks import FILE_HEADER, BlockKind
+from tracetui.recording.blocks import BlockKind
 from tracetui.recording.reader import Recording
 
 
@@ -76,10 +76,9 @@ def export(files: list[Path], target: Path) -> None:
 
 def share(files: list[Path], target: Path) -> None:
     recording = open_files(files)
-    kept = [block for kind, stored in recording.index.items() if kind != BlockKind.OUTPUT for block in stored]
     with _new_file(target) as file:
-        file.write(FILE_HEADER)
-        file.writelines(recording.stored(block) for block in sorted(kept, key=lambda block: block.offset))
+        file.write(recording.header)
+        file.writelines(recording.stored(block) for block in recording.in_order() if block.kind != BlockKind.OUTPUT)
     say(
         f"wrote {target}, without the job's output. It still holds the command, host names, "
         f"paths and cited source lines."

@@ -54,21 +54,21 @@ def watch_local(settings: Settings, folder: Path | None) -> int:
     return (finished and finished.code) or 0
 
 
-def attach(name: str | None) -> None:
+def attach(name: str | None, at_hub: str | None) -> None:
     if name and hub_address.is_address(name):
-        _attach_to_hub(hub_address.check_hub(name))
+        _attach_to_hub(hub_address.check_hub(name), at_hub)
         return
-    job = find_job(name)
+    job = find_job(name or at_hub)
     _need_terminal()
     watch_local(job.settings, job.folder)
 
 
-def _attach_to_hub(address: str) -> None:
+def _attach_to_hub(address: str, job: str | None) -> None:
     from tracetui.hub.viewer_client import HubControl
 
     with tempfile.TemporaryDirectory(prefix="tracetui-mirror-") as folder:
         path = Path(folder) / f"hub{paths.SUFFIX}"
-        with closing(HubControl(address, hub_address.require_key(), path)) as control:
+        with closing(HubControl(address, hub_address.require_key(), path, job)) as control:
             with progress_bar("Copying the hub's recording") as advance:
                 control.copy_so_far(lambda copied: advance(None))
             _need_terminal()

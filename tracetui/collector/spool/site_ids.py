@@ -7,10 +7,11 @@ from typing import Any, NamedTuple
 import msgspec
 from msgspec.structs import replace
 
+from tracetui.analysis.identity import collective_scope
 from tracetui.collector.source_code import Sources
 from tracetui.events import types as ev
 from tracetui.events.kinds import Role, SiteKind
-from tracetui.model.roster import UNKNOWN_SITE, natural
+from tracetui.model.roster import UNKNOWN_SITE
 from tracetui_probes.frames import GENERATED
 
 _SCOPE_MASK = (1 << 29) - 1
@@ -54,9 +55,7 @@ class SiteIds:
     def set_task(self, task: ev.Task) -> None:
         if not (self._task and task.role == Role.SERVER):
             self._task = task.name
-            # Hosts may know each other by different names, but they agree on the first task's port.
-            first = task.cluster[min(task.cluster, key=natural)] if task.cluster else ""
-            self._cluster_scope = ev.stable_id(first.rpartition(":")[2])
+            self._cluster_scope = collective_scope(task.cluster)
 
     def group(self, key: int, in_cluster: bool) -> int:
         scope = self._cluster_scope if in_cluster else self.process

@@ -1,0 +1,251 @@
+"""Which collectors belong to one attempt of one job. Hubs, merges and reports all ask here.
+
+A job is a cluster, or else a single command. An attempt is one life of it. Where the evidence leaves a doubt,
+collectors are kept apart: that costs a verdict across hosts, while joining them could end somebody else's job.
+docs/clusters.md has the rules.
+"""
+
+from __future__ import annotations
+
+import re
+from dataclasses import dataclass, field
+from functools import lru_cache
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from tracetui.events import types as ev
+from tracetui.model.roster import Roster, natural
+
+OUTLIVES = 3 * ev.SECOND
+"""A peer that ends this soon after a task's restart was on its way out already."""
+LATE_START = 60 * ev.SECOND
+"""A task that failed before its cluster formed is still joined by peers that start this much later."""
+_THIS_HOST = re.compile(r"|localhost|127\.[\d.]+|0\.0\.0\.0|::1?")
+_IP_ADDRESS = re.compile(r"[\d.]+|.*:.*")
+
+
+class Claim(Struct, frozen=True):
+    """What one collector's own recording says about where it belongs. Times are on its clock, and 0 is "not yet"."""
+
+    job: ev.Id
+    attempt: ev.Id
+    """The id that a hub gave, or else the one that an attempt gets if this collector is its first."""
+    host: str
+    addresses: list[str]
+    scheduler_job: str
+    cluster: dict[str, str]
+    tasks: list[str]
+    declared: bool
+    """TensorFlow was given the cluster, so it is more than a variable in the environment."""
+    began: ev.Time
+    formed: ev.Time
+    """When its strategy was ready, which takes every member."""
+    ended: ev.Time
+    failed: bool
+    """By itself, not because it was told to end."""
+
+
+def shown(job_or_attempt: int) -> str:
+    return f"{job_or_attempt:012x}"
+
+
+@lru_cache(1 << 14)
+def _split(address: str) -> tuple[str, str]:
+    """The host, which is empty for "this host", and the port."""
+    host, _, port = address.rpartition(":")
+    host = host.rpartition("//")[2].strip("[].").lower()
+    return "" if _THIS_HOST.fullmatch(host) else host, port
+
+
+def _short(host: str) -> str:
+    return host if _IP_ADDRESS.fullmatch(host) else host.partition(".")[0]
+
+
+def _anchor(cluster: dict[str, str]) -> tuple[str, str]:
+    """The address that every task's spec has, a sparse one too."""
+    servers = [task for task in cluster if task.startswith("ps:")]
+    trainers = [task for task in cluster if not task.startswith("evaluator:")]
+    return _split(cluster[min(servers or trainers or cluster, key=natural)])
+
+
+def collective_scope(cluster: dict[str, str]) -> int:
+    """What a cluster's hosts are sure to agree on, however they spell names. It need only be unique within a job."""
+    return ev.stable_id(_anchor(cluster)[1] if cluster else "")
+
+
+def claim_of(roster: Roster) -> Claim:
+    """With the ids that were recorded. Version 1 has none, so they are derived as a collector would."""
+    claim, recorded = own_claim(roster), roster.identity
+    return replace(claim, job=recorded.job, attempt=recorded.attempt) if recorded else claim
+
+
+def own_claim(roster: Roster) -> Claim:
+    job = roster.jobs[0] if roster.jobs else ev.Job(t=0, command=[], host="", version="")
+    members = roster.members.values()
+    declared = {member.task.name for member in members if member.task}
+    cluster = roster.layout.cluster or job.cluster
+    attempt = ev.stable_id(job.host, job.t, job.command)
+    job_id = ev.stable_id(attempt)
+    if cluster:
+        host, port = _anchor(cluster)
+        job_id = ev.stable_id(_short(host or job.host.lower()), port)
+    ending = roster.ending if roster.ending and not roster.ending.by_signal else None
+    end = ending or roster.finished
+    return Claim(
+        job=job_id,
+        attempt=attempt,
+        host=job.host.lower(),
+        addresses=job.addresses,
+        scheduler_job=job.scheduler_job,
+        cluster=cluster,
+        tasks=sorted(declared or {member.process.task for member in members if member.process.task}),
+        declared=bool(declared),
+        began=job.t,
+        formed=min((member.strategy.t for member in members if member.strategy), default=0),
+        ended=end.t if end else 0,
+        failed=bool(roster.finished and roster.finished.code and not roster.ending),
+    )
+
+
+class Addresses:
+    """Hosts and ports. `node` is the same host as `node.example`, but `node.one` is not `node.two`."""
+
+    def __init__(self) -> None:
+        self._names: dict[tuple[str, str], set[str]] = {}
+
+    def add(self, host: str, port: str) -> None:
+        self._names.setdefault((_short(host), port), set()).add(f"{host}.")
+
+    def has(self, host: str, port: str) -> bool:
+        name = f"{host}."
+        known = self._names.get((_short(host), port), ())
+        return any(name.startswith(other) or other.startswith(name) for other in known)
+
+
+@dataclass(eq=False)
+class Claimant:
+    """A collector, with its claim put on the clock that all are compared by."""
+
+    claim: Claim
+    offset: int = 0
+    heard: int = 0
+    """When it was last known to be there."""
+    doubt: int = 0
+    """How far off its clock may still be."""
+    is_restart: bool = False
+
+    @property
+    def began(self) -> int:
+        return self.claim.began + self.offset
+
+    @property
+    def until(self) -> int:
+        return self.claim.ended + self.offset if self.claim.ended else self.heard
+
+    def address(self, task: str) -> tuple[str, str]:
+        host, port = _split(self.claim.cluster.get(task, ""))
+        return host or self.claim.host, port
+
+    def listed(self) -> list[tuple[str, str]]:
+        return list(map(self.address, self.claim.cluster))
+
+    def own(self) -> list[tuple[str, str]]:
+        """Each way in which a peer might spell the addresses of its tasks."""
+        ports = [self.address(task)[1] for task in self.claim.tasks if task in self.claim.cluster]
+        return [(host, port) for host in (self.claim.host, *self.claim.addresses) for port in ports]
+
+    def is_scheduled_apart(self, other: Claimant) -> bool:
+        ours, theirs = self.claim.scheduler_job, other.claim.scheduler_job
+        return bool(ours and theirs and ours != theirs)
+
+    def overlaps(self, other: Claimant, by: int = 0) -> bool:
+        doubt = 0
+        if self.claim.host != other.claim.host and not self.is_scheduled_apart(other):
+            doubt = max(self.doubt, other.doubt)
+        return min(self.until, other.until) - max(self.began, other.began) + doubt >= by
+
+    def shares_a_task(self, other: Claimant) -> bool:
+        return any(task in other.claim.tasks for task in self.claim.tasks)
+
+    def duplicates(self, other: Claimant) -> bool:
+        """Whether the two were given one task of one cluster by mistake, which keeps it from forming."""
+        if self.claim.formed or other.claim.formed or self.is_scheduled_apart(other):
+            return False
+        same_address = all(self.address(task) == other.address(task) for task in self.claim.tasks)
+        return same_address and self.claim.declared and other.claim.declared
+
+
+@dataclass(eq=False)
+class Attempt:
+    """The collectors of one life of a job."""
+
+    job: int
+    id: int
+    claimants: list[Claimant] = field(default_factory=list)
+    _listed: Addresses = field(default_factory=Addresses)
+    _own: Addresses = field(default_factory=Addresses)
+
+    def add(self, claimant: Claimant) -> None:
+        if claimant not in self.claimants:
+            claimant.is_restart = any(map(claimant.shares_a_task, self.claimants))
+            self.claimants.append(claimant)
+        for address in claimant.listed():
+            self._listed.add(*address)
+        for address in claimant.own():
+            self._own.add(*address)
+
+    def is_cluster_of(self, new: Claimant) -> bool:
+        """One address in common is enough, since specs may be sparse, or differ by mistake."""
+        if any(self._listed.has(*address) or self._own.has(*address) for address in new.listed()):
+            return True
+        return any(self._listed.has(*address) for address in new.own())
+
+    def admits(self, new: Claimant) -> bool:
+        if not self.is_cluster_of(new):
+            return False
+        if new.claim.attempt == self.id:
+            return True
+        rivals = [other for other in self.claimants if new.shares_a_task(other)]
+        if living := [rival for rival in rivals if min(new.until, rival.until) > max(new.began, rival.began)]:
+            return all(map(new.duplicates, living))
+        if rivals:
+            peers = [other for other in self.claimants if other not in rivals and not self._is_waiting(other, new)]
+            return any(new.overlaps(peer, by=OUTLIVES) for peer in peers)
+        return any(map(new.overlaps, self.claimants)) or all(
+            self._failed_before(other, new) for other in self.claimants
+        )
+
+    def _is_waiting(self, peer: Claimant, new: Claimant) -> bool:
+        """Whether it was restarted too, and had found no peers yet when the new one began."""
+        return peer.is_restart and not (peer.claim.formed and peer.claim.formed + peer.offset < new.began)
+
+    def _failed_before(self, peer: Claimant, new: Claimant) -> bool:
+        if peer.claim.formed or new.claim.formed or new.is_scheduled_apart(peer):
+            return False
+        return peer.claim.failed and new.overlaps(peer, by=-LATE_START)
+
+    def release_waiting(self, new: Claimant) -> list[Claimant]:
+        """When a whole job is restarted task by task, the first to come back belong with the last."""
+        waiting = [c for c in self.claimants if self._is_waiting(c, new) and new.overlaps(c)]
+        waiting = [claimant for claimant in waiting if not new.shares_a_task(claimant)]
+        self.claimants = [claimant for claimant in self.claimants if claimant not in waiting]
+        return waiting
+
+
+def find_attempt(new: Claimant, attempts: list[Attempt]) -> Attempt | None:
+    def distance(attempt: Attempt) -> tuple[bool, int]:
+        return attempt.id != new.claim.attempt, abs(attempt.claimants[0].began - new.began)
+
+    return min((attempt for attempt in attempts if attempt.admits(new)), key=distance, default=None)
+
+
+def start_attempt(new: Claimant, attempts: list[Attempt]) -> Attempt:
+    """For a collector that none of these admits."""
+    started = Attempt(new.claim.job, new.claim.attempt)
+    started.add(new)
+    for earlier in attempts:
+        if earlier.is_cluster_of(new):
+            for claimant in earlier.release_waiting(new):
+                started.add(claimant)
+    return started

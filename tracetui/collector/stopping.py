@@ -1,0 +1,99 @@
+"""Decide when a job is to be ended, and end it once the evidence is kept."""
+
+from __future__ import annotations
+
+import signal
+from typing import NamedTuple
+
+from tracetui.analysis.engine import Engine, Review
+from tracetui.collector.lifetime import Lifetime
+from tracetui.collector.processes.registry import ProcessRegistry
+from tracetui.collector.verdict_source import VerdictSource
+from tracetui.diagnosis import wording
+from tracetui.events import types as ev
+from tracetui.events.kinds import MilestoneKind, SiteKind
+from tracetui.job.settings import KILLED_AFTER
+from tracetui.views.alerts import Alerts
+
+_STACKS_WAIT = 3 * ev.SECOND
+_RUNS_PYTHON = (SiteKind.IMPORT, SiteKind.TRACE, SiteKind.RUN, SiteKind.TURN)
+
+
+class _Stop(NamedTuple):
+    reason: str
+    code: int | None
+    asked: int
+    impatient: bool
+
+
+class Stopper:
+    """The one place that ends a job: for --kill-after, a viewer, a hub or a second Ctrl-C."""
+
+    def __init__(
+        self, engine: Engine, registry: ProcessRegistry, lifetime: Lifetime, verdicts: VerdictSource, alerts: Alerts
+    ) -> None:
+        self._engine = engine
+        self._registry = registry
+        self._lifetime = lifetime
+        self._verdicts = verdicts
+        self._alerts = alerts
+        self._interrupted_at = 0
+        self._stop: _Stop | None = None
+        self._killing = False
+
+    def stop(self, reason: str, code: int | None, impatient: bool = False) -> None:
+        if not self._stop:
+            self._stop = _Stop(reason, code, ev.now(), impatient)
+            self._verdicts.end_everywhere(reason, code)
+            self._registry.take_stacks()
+
+    def check_blocked(self, kill_after: float | None) -> None:
+        blocked_for = self._verdicts.blocked_for
+        if kill_after is not None and blocked_for is not None and blocked_for >= kill_after * ev.SECOND:
+            self.stop(f"it stayed blocked for {wording.duration(kill_after * ev.SECOND)} (--kill-after)", KILLED_AFTER)
+
+    def advance(self, now: int) -> None:
+        if ending := self._verdicts.ending:
+            self.stop(ending.reason, ending.code)
+        stop = self._stop
+        if not stop or self._killing or (self._registry.dumping and now - stop.asked < _STACKS_WAIT):
+            return
+        self._registry.publish_open()
+        self._verdicts.tick(now, Review.IMPATIENT if stop.impatient else Review.FINAL)
+        grace = 0.5 if self._verdicts.blocked or stop.impatient else 5
+        self._engine.add(ev.Ending(t=now, reason=stop.reason))
+        self._engine.flush(ev.now())
+        self._alerts.say(f"ending the job, because {stop.reason}")
+        self._killing = True
+        self._lifetime.end(stop.code, grace, self._alerts.say)
+
+    def on_signal(self, number: int) -> None:
+        now = ev.now()
+        if number == signal.SIGINT and self._ignored_an_interrupt():
+            self.stop("Ctrl-C was pressed twice", -signal.SIGINT, impatient=True)
+            return
+        self._registry.take_stacks()
+        self._engine.add(ev.Ending(t=now, reason=f"it was sent {wording.signal_name(number)}", by_signal=True))
+        if number == signal.SIGINT:
+            self._interrupted_at = now
+            if self._verdicts.blocked and not self._in_debugger():
+                self._alerts.say("a blocked job may ignore Ctrl-C. Press it again to end the job.")
+
+    def _in_debugger(self) -> bool:
+        threads = (
+            thread for samples in self._engine.model.stacks.values() for s in list(samples)[-1:] for thread in s.threads
+        )
+        return any(frame.file.endswith("/bdb.py") for thread in threads for frame in thread.frames)
+
+    def _ignored_an_interrupt(self) -> bool:
+        """A debugger, or a running job's own handler, may take Ctrl-C any number of times."""
+        model, since = self._engine.model, self._interrupted_at
+        if not since or self._lifetime.command_ended_at:
+            return bool(since)
+        if model.progress > since + ev.SECOND or self._in_debugger():
+            return False
+        self._registry.publish_open()
+        native = (row for row in model.open_rows() if model.roster.site(row[ev.SITE]).kind not in _RUNS_PYTHON)
+        stopped = any(monitor.vitals.stopped for monitor in self._registry.living.values())
+        exiting = any(MilestoneKind.EXITING in m.milestones and not m.exit for m in model.roster.members.values())
+        return any(row[ev.BEGIN] < since for row in native) or stopped or exiting or self._verdicts.blocked

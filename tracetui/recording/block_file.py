@@ -1,0 +1,151 @@
+"""Open a recording, finished or growing: index its blocks, read them, and note what cannot be read."""
+
+from __future__ import annotations
+
+import os
+import stat
+from collections import defaultdict
+from collections.abc import Callable
+from functools import lru_cache, partial
+from pathlib import Path
+from typing import Any, BinaryIO
+
+import msgspec
+
+from tracetui.errors import UserError
+from tracetui.events import types as ev
+from tracetui.model.roster import Roster
+from tracetui.recording import blocks
+from tracetui.recording.blocks import NO_ROWS, Block, BlockKind, Damaged, Rows
+
+MOST_NOTE_BYTES = 128 << 20
+MOST_LANES = 20_000
+_KNOWN_KINDS = frozenset(BlockKind)
+
+
+def _open(path: Path) -> BinaryIO:
+    try:
+        mode = path.stat().st_mode
+        if not stat.S_ISREG(mode):
+            raise UserError(f"{path} is {'a folder' if stat.S_ISDIR(mode) else 'not a plain file'}, not a recording")
+        return path.open("rb", buffering=0)
+    except OSError as error:
+        raise UserError(f"cannot read {path}: {error.strerror}") from error
+
+
+class BlockFile:
+    """The blocks of one recording, and the roster that its notes give."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.files = [path]
+        """Those that it was merged from, if it was."""
+        self._reset()
+
+    def _reset(self) -> None:
+        self._file = _open(self.path)
+        try:
+            self.header = blocks.read_file_header(self._file, str(self.path))
+        except UserError:
+            self._file.close()
+            raise
+        self.roster = Roster()
+        self.index: dict[int, list[Block]] = defaultdict(list)
+        self.damage: dict[int, str] = {}
+        """What could not be read, by offset."""
+        self.begin = self.end = 0
+        self.changed = 0
+        """When the job last did anything: heartbeats and GPU samples come regardless."""
+        self._offset = len(blocks.FILE_HEADER)
+        self._note_bytes = 0
+        self._row_counts = [0]
+        self._skipped: set[str] = set()
+        self.events = lru_cache(64)(self._events)
+        self.refresh()
+
+    def close(self) -> None:
+        self._file.close()
+
+    def refresh(self) -> bool:
+        """Take in what was appended. True if there was anything."""
+        if self._was_replaced():
+            self._file.close()
+            self._reset()  # it was trimmed
+            return True
+        before = self._offset
+        for block in blocks.scan(self._file, self._offset):
+            if block.offset != self._offset:
+                self.damage[self._offset] = f"{block.offset - self._offset:,} bytes are unreadable"
+            self._offset = block.offset + block.stored_size
+            if block.kind not in _KNOWN_KINDS:
+                self._skip(block, f"skipped blocks of kind {block.kind}, which need a later tracetui")
+                continue
+            if block.last < self.end:
+                self.damage[block.offset] = "a block is out of order"
+                continue
+            self.changed = self.changed if self._is_routine(block) else block.last
+            self.index[block.kind].append(block)
+            self.begin, self.end = self.begin or block.first, block.last
+            if block.kind == BlockKind.NOTES:
+                for event in self._events(block):
+                    self.roster.apply(event)
+            elif block.kind == BlockKind.SPANS:
+                self._row_counts.append(self._row_counts[-1] + block.items)
+        if self._offset != before and len(self.roster.layout.lanes) > MOST_LANES:
+            raise UserError(f"{self.path} has more than {MOST_LANES:,} replicas, which is the limit")
+        return self._offset != before
+
+    def _is_routine(self, block: Block) -> bool:
+        if block.kind != BlockKind.SPANS:
+            return block.kind in (BlockKind.GPUS, BlockKind.SUMMARY, BlockKind.TOTALS)
+        earlier = self.index[BlockKind.SPANS]
+        return block.first == block.last and bool(earlier) and earlier[-1].items == block.items
+
+    def _was_replaced(self) -> bool:
+        try:
+            return not os.path.samestat(self.path.stat(), os.fstat(self._file.fileno()))
+        except OSError:
+            return False  # moved or deleted: the open file still serves
+
+    def _events(self, block: Block) -> list[ev.Event]:
+        def decode(content: bytes) -> list[ev.Event]:
+            if block.kind == BlockKind.NOTES:
+                self._note_bytes += len(content)
+            if self._note_bytes > MOST_NOTE_BYTES:
+                raise UserError(f"{self.path} has over {MOST_NOTE_BYTES >> 20} MiB of sites and findings, the limit")
+            return blocks.decode_events(content, partial(self._skip, block))
+
+        events: list[ev.Event] = self._load(block, decode, [])
+        return events
+
+    def _skip(self, block: Block, what: str) -> None:
+        """A later release may write such a thing every second, so each is said once."""
+        if what not in self._skipped:
+            self._skipped.add(what)
+            self.damage[block.offset] = what
+
+    def _load_struct(self, decoder: msgspec.msgpack.Decoder[Any], block: Block) -> Any:
+        return self._load(block, partial(blocks.decode, decoder), None)
+
+    def _load(self, block: Block, decode: Callable[[bytes], Any], otherwise: Any) -> Any:
+        try:
+            return decode(blocks.unpack(blocks.read_stored(self._file, block)))
+        except Damaged as error:
+            self.damage[block.offset] = str(error)
+            return otherwise
+
+    def verify(self) -> None:
+        """Check every block, so that `damage` is complete."""
+        for stored in self.index.values():
+            for block in stored:
+                self._load(block, len, 0)
+
+    def in_order(self) -> list[Block]:
+        return sorted((block for stored in self.index.values() for block in stored), key=lambda block: block.offset)
+
+    def stored(self, block: Block) -> bytes:
+        return blocks.read_stored(self._file, block)
+
+    def rows(self, block: Block) -> Rows:
+        rows: Rows = self._load(block, blocks.decode_rows, NO_ROWS)
+        return rows
