@@ -1,8 +1,10 @@
 """Record the samples again from the demos: `uv run recordings/remake.py [SCENARIO...]`.
 
-They are real runs. Only this machine's paths and host name are replaced.
+They are real runs. Only this machine's paths, host name and addresses are replaced.
+The scenario `format` makes the sample of the current format version, in tests/formats/.
 """
 
+import json
 import os
 import socket
 import sys
@@ -18,6 +20,7 @@ from tracetui.job.settings import Settings
 from tracetui.job.supervisor import start_detached
 from tracetui.recording import blocks
 from tracetui.recording.reader import Recording
+from tracetui.views.json_report import report_facts
 
 HERE = Path(__file__).resolve().parent
 SAMPLES = ("stuck-input", "stuck-replica", "chief-only-metric", "healthy")
@@ -67,8 +70,19 @@ def save(recording, target):
             )
 
 
+def save_format_sample(folder):
+    target = HERE.parent / f"tests/formats/version-{blocks.VERSION}.ttrace"
+    save(record("stuck-input", folder), target)
+    facts = report_facts(Recording(target), running=False)
+    del facts["job"]["recordings"]
+    target.with_suffix(".json").write_text(json.dumps(facts, indent=1) + "\n")
+
+
 if __name__ == "__main__":
     for scenario in sys.argv[1:] or SAMPLES:
         with tempfile.TemporaryDirectory() as scratch:
-            save(record(scenario, Path(scratch)), HERE / f"sample-{scenario}.ttrace")
-        print(f"sample-{scenario}.ttrace")
+            if scenario == "format":
+                save_format_sample(Path(scratch))
+            else:
+                save(record(scenario, Path(scratch)), HERE / f"sample-{scenario}.ttrace")
+        print(scenario)
