@@ -86,7 +86,7 @@ def main(steps=10 * USUAL):
                     f"{_megabytes(collector):.0f} MB; {_spool_megabytes(traced.job):.2f} MB",
                     "flat",
                 )
-                show("  file", f"{traced.path.stat().st_size / 1e6:.2f} MB", "3.4 MB" * (done == USUAL))
+                show("  file", f"{traced.path.stat().st_size / 1e6:.2f} MB", "3.4 MB" if done == USUAL else "")
             if done == USUAL:
                 time_commands(traced.path, f"{USUAL:,} steps")
         before = cpu_seconds(collector)

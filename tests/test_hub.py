@@ -1,6 +1,7 @@
 """A real hub process, with simulated collectors that speak the real protocol."""
 
 import signal
+import sys
 
 import msgspec
 import pytest
@@ -182,6 +183,32 @@ def test_a_jobs_own_stall_after_holds_at_the_hub(jobs, address):
     hosts[0].hang()
     hub.wait(pumping(hosts, lambda: hosts[1].hub_client.findings))
     assert blamed(hosts[1].hub_client.findings[0]) == ["worker:1"]
+
+
+def test_a_full_hub_refuses_a_job_and_says_why(jobs, address):
+    limited = "import tracetui.hub.server as s, tracetui.cli.app as a; s.MOST_JOBS = 1; a.main()"
+    hub = jobs.start([sys.executable, "-c", limited, "hub", "--listen", address], env={"TRACETUI_KEY": KEY.decode()})
+    ours = Host(jobs.folder, 0, address)
+    placed(hub, ours)
+    theirs = Host(jobs.folder, 1, address, name="far", cluster=OTHER_HOSTS, host="far-1")
+    hub.wait(pumping([ours, theirs], lambda: theirs.said))
+    assert "the limit" in theirs.said[0] and not theirs.hub_client.in_contact(ev.now())
+
+
+def test_real_commands_are_jobs_of_their_own_and_attach_lists_them(jobs, address):
+    key = {"TRACETUI_KEY": KEY.decode()}
+    hub = jobs.start([*TRACETUI, "hub", "--one-job", "--listen", address], env=key)
+    runs = [jobs.run(["sleep", 600 + n], "--hub", address, name=f"run-{n}", env=key) for n in range(2)]
+    hub.wait(lambda: all("joined the hub" in run.stderr for run in runs))
+    listed = tracetui("attach", address, env=key)
+    assert listed.returncode == 2
+    assert all(run.report()["job"]["id"] in listed.stderr for run in runs)
+    assert "needs a terminal" in tracetui("attach", address, "--job", "601", env=key).stderr
+    runs[0].control().stop()
+    runs[0].finish()
+    assert runs[1].report()["state"] == "running"
+    runs[1].control().stop()
+    assert hub.finish() == 0
 
 
 @pytest.mark.parametrize("saved", [b"k3y", b"k3y\n", b"\xef\xbb\xbfk3y\r\n", b"  k3y \n\n"])

@@ -5,7 +5,7 @@ import re
 import time
 
 import pytest
-from harness import ROOT, report, tracetui
+from harness import ROOT, counts, report, tracetui
 from simulated import T0, Simulated
 
 from tracetui.analysis import identity
@@ -13,6 +13,7 @@ from tracetui.analysis.opening import open_recordings
 from tracetui.errors import UserError
 from tracetui.events import types as ev
 from tracetui.events.types import SECOND
+from tracetui.recording import blocks
 from tracetui.recording.reader import Recording
 
 NODES = {"worker:0": "node-0:2222", "worker:1": "node-1:2222"}
@@ -158,6 +159,13 @@ def test_the_report_names_the_job_its_attempt_and_its_files(task):
     merged, later = report(b, a)["job"], report(again)["job"]
     assert (merged["command"], merged["recordings"]) == (["python", "train.py"], [str(b), str(a)])
     assert merged["id"] == later["id"] and merged["attempt"] != later["attempt"]
+
+
+def test_version_1_files_merge(task):
+    paths = task("a", 0), task("b", 1, began=200, ended=220)  # these hold none of the later fields
+    for path in paths:
+        path.write_bytes(blocks.SIGNATURE + b"\x01" + path.read_bytes()[len(blocks.SIGNATURE) + 1 :])
+    assert counts(report(*paths)) == [(20, 20)] * 2
 
 
 def test_version_1_has_ids_and_is_not_blended_with_another_run(task):

@@ -48,15 +48,15 @@ def _compare(ours: Claimant, our_ends: _Ends, theirs: Claimant, their_ends: _End
     if len(gaps):
         offset = int(np.median(gaps))
         deviations = np.abs(gaps - offset)
-        if np.median(deviations) > _IN_STEP:
+        if np.median(deviations) > _IN_STEP and not ours.overlaps(theirs):
             return None
         found = Offset(offset, int(np.percentile(deviations, 90)) + (100_000 if len(gaps) < 10 else 0))
     elif ours.claim.formed and theirs.claim.formed:
         found = Offset(theirs.claim.formed - ours.claim.formed, _START_UP_SPREAD)
     else:
         return None
-    varied = len(gaps) >= 100 and found.uncertainty < ev.SECOND // 1000
-    return found if varied or abs(found.offset) < MOST_SKEW else None
+    exact = len(gaps) >= 100 and found.uncertainty < ev.SECOND // 1000
+    return found if exact or abs(found.offset) < MOST_SKEW else None
 
 
 def _likeliest(candidates: list[Offset]) -> Offset:

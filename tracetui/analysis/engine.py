@@ -35,6 +35,7 @@ class Tick(NamedTuple):
     """New versions, to announce."""
     wants_stacks: bool = False
     blocked_for: int | None = None
+    """None if nobody is blocked, or if this tick did not diagnose."""
 
 
 class Engine:
@@ -80,17 +81,19 @@ class Engine:
         return not 0 <= now - self._flushed_at < (WATCHED_FLUSH_PERIOD if self.is_watched(now) else FLUSH_PERIOD)
 
     def tick(self, now: int, review: Review = Review.WHEN_DUE) -> Tick:
-        findings: list[ev.Finding] = []
-        tracker, final = self._tracker, review in (Review.FINAL, Review.IMPATIENT)
+        tick, final = Tick([]), review in (Review.FINAL, Review.IMPATIENT)
         if final or (review == Review.WHEN_DUE and self.is_review_due(now)):
             try:
-                findings = self.review(now, final, review == Review.IMPATIENT)
+                tick = self._diagnose(now, final, impatient=review == Review.IMPATIENT)
             except Exception as error:  # the recording matters more, and a hub has other jobs
                 log.exception("diagnosis failed")
                 self._complain(f"diagnosis failed with {type(error).__name__}")
-                tracker.blocked_since = None
-        if findings or self.is_flush_due(now):
+        if tick.findings or self.is_flush_due(now):
             self.flush(now, heartbeat=ev.SECOND)
+        return tick
+
+    def _diagnose(self, now: int, final: bool, impatient: bool) -> Tick:
+        findings, tracker = self.review(now, final, impatient), self._tracker
         wants_stacks, tracker.wants_stacks = tracker.wants_stacks and not final, False
         return Tick(findings, wants_stacks, None if tracker.blocked_since is None else now - tracker.blocked_since)
 

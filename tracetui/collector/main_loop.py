@@ -11,6 +11,7 @@ from pathlib import Path
 
 from tracetui.analysis.engine import Engine, Review
 from tracetui.collector.gpus import GpuMonitor
+from tracetui.collector.hub_link import HubLink
 from tracetui.collector.job_description import describe_job
 from tracetui.collector.lifetime import Lifetime
 from tracetui.collector.output import OutputFile
@@ -44,7 +45,8 @@ class Collector:
         self._selector = selectors.DefaultSelector()
         self._registry = ProcessRegistry(listener, self._selector, self._engine, settings.cwd, self._on_request)
         self._lifetime = Lifetime(settings, channel, self._registry)
-        self._verdicts = VerdictSource(settings, self._engine, self._alerts, self._registry)
+        self._hub = HubLink(settings, self._engine, self._alerts, self._registry)
+        self._verdicts = VerdictSource(self._engine, self._hub, self._alerts, self._registry.take_stacks)
         self._stopper = Stopper(self._engine, self._registry, self._lifetime, self._verdicts, self._alerts)
         self._selector.register(channel, selectors.EVENT_READ, self._hear_supervisor)
         self._outputs = [OutputFile(worker, path) for worker, path in settings.logs.items()]
@@ -78,7 +80,7 @@ class Collector:
             task(now)
 
     def _pause(self, now: int) -> float:
-        if self._registry.dumping or self._lifetime.command_ended_at > now - SECOND or self._verdicts.exchanging:
+        if self._registry.dumping or self._lifetime.command_ended_at > now - SECOND or self._hub.exchanging:
             return TICK_S / 5
         return TICK_S / 2 if self._engine.is_watched(now) else TICK_S
 
@@ -122,7 +124,7 @@ class Collector:
             self._verdicts.tick(now, Review.WHEN_DUE if reviewing else Review.SKIP)
         if reviewing:
             self._stopper.check_blocked(self._settings.kill_after)
-        self._verdicts.exchange(now)
+        self._hub.exchange(now)
         self._stopper.advance(now)
 
     def _read_output(self, now: int, last: bool = False) -> None:
@@ -132,7 +134,7 @@ class Collector:
         if request == control.WATCH:
             self._engine.watched_at = ev.now()
         elif request in (control.STACKS, control.NATIVE_STACKS):
-            self._verdicts.take_stacks(native=request == control.NATIVE_STACKS)
+            self._hub.take_stacks(native=request == control.NATIVE_STACKS)
         elif request == control.STOP:
             self._stopper.stop("it was stopped from the UI", None)
 
@@ -146,10 +148,10 @@ class Collector:
         self._read_output(now, last=True)
         self._registry.publish_open()
         self._engine.flush(ev.now())
-        self._verdicts.hand_over()
+        self._hub.hand_over()
         self._verdicts.tick(ev.now(), Review.FINAL)
         self._engine.flush(ev.now(), last=True)
         if any(map(ev.stands, roster.findings())):
             self._alerts.say(f"to see the evidence: tracetui replay {shlex.quote(self._settings.record)}")
-        self._verdicts.close()
+        self._hub.close()
         self._alerts.close()

@@ -44,7 +44,7 @@ class Stopper:
     def stop(self, reason: str, code: int | None, impatient: bool = False) -> None:
         if not self._stop:
             self._stop = _Stop(reason, code, ev.now(), impatient)
-            self._verdicts.end_everywhere(reason, code)
+            self._verdicts.hub.end_everywhere(reason, code)
             self._registry.take_stacks()
 
     def check_blocked(self, kill_after: float | None) -> None:

@@ -127,6 +127,7 @@ class ServedAttempt:
             claim_number=peer.claim_number,
             acknowledged=peer.acknowledged,
             judging=reviewed > peer.joined,
+            is_restart=bool(peer.claimant and peer.claimant.is_restart),
             revision=self._revision,
             findings=self._findings if peer.revision != self._revision else b"",
             blocked_for=None if self._blocked_for is None else min(self._blocked_for, now - peer.joined),

@@ -80,6 +80,8 @@ class Reply(Message):
     acknowledged: ev.Count = 0
     refusal: str = ""
     judging: bool = False
+    is_restart: bool = False
+    """This collector's task had another before it, in the same attempt."""
     revision: ev.Id = 0
     findings: bytes = b""
     """Encoded once for all; empty if the collector has this revision."""

@@ -36,7 +36,7 @@ class Hub:
         self._open_recording = open_recording
         self._served = [open_recording()]
         self._peers: dict[int, Peer] = {}
-        self._began = ev.now()
+        self._began = self._tidied = ev.now()
 
     def is_done(self, now: int) -> bool:
         """Every collector has finished, or has long been silent."""
@@ -134,14 +134,20 @@ class Hub:
         served.close()
 
     def tick(self, now: int) -> None:
-        for served in self._served[:]:
+        for served in self._served:
             served.tick(now)
+        if not 0 <= now - self._tidied < SECOND:
+            self._tidied = now
+            self._forget_the_silent(now)
+
+    def _forget_the_silent(self, now: int) -> None:
+        """One recording stays open, for viewers. A collector that comes back sends all of its own again."""
+        for served in self._served[:]:
             if len(self._served) > 1 and all(now - peer.heard > _ABANDONED for peer in served.peers.values()):
                 self._retire(served)
-                for collector in served.peers:
-                    del self._peers[collector]
-        for peer in [peer for peer in self._peers.values() if not peer.served and not peer.is_present(now)]:
-            del self._peers[peer.id]
+                for peer in served.peers.values():
+                    peer.served = None
+        self._peers = {peer.id: peer for peer in self._peers.values() if peer.served or peer.is_present(now)}
 
     def close(self) -> None:
         for served in self._served:
