@@ -54,8 +54,8 @@ def _only_attempt(recordings: Sequence[Recording], claimants: list[Claimant]) ->
     if len(attempts) == 1:
         return attempts[0]
     lines = [f"these are {len(attempts)} runs, and only the files of one can be merged:"]
-    for attempt in attempts:
-        began = time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(attempt.claimants[0].began / ev.SECOND))
+    for attempt in sorted(attempts, key=lambda attempt: attempt.claimants[0].claim.began):
+        began = time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(attempt.claimants[0].claim.began / ev.SECOND))
         files = [str(r.path) for r, claimant in zip(recordings, claimants) if claimant in attempt.claimants]
         lines.append(f"  job {identity.shown(attempt.job)}, begun {began}: {' '.join(files)}")
     raise UserError("\n".join(lines))
