@@ -6,6 +6,7 @@ import pytest
 from simulated import CALL, GROUP, Simulated, blamed
 from test_finding_kinds import SCENARIOS, abort
 
+from tracetui.analysis.engine import Review
 from tracetui.diagnosis import rules, tracker
 from tracetui.diagnosis.incidents import diagnose
 from tracetui.events import types as ev
@@ -90,7 +91,7 @@ def test_an_evaluators_steps_hide_neither_a_death_nor_a_hang(job):
     assert [finding.kind for finding in keep_stepping(job, 9, 6)] == [Kind.NO_PROGRESS]
     job.add(ev.Exited(t=job.now, process=2, code=3))
     assert told(keep_stepping(job, 9, 6)) == [(Kind.WORKER_EXITED, "worker:1")]
-    assert job.engine.tracker.blocked_since
+    assert job.engine.tick(job.now, Review.FINAL).blocked_for is not None
 
 
 def test_an_evaluator_that_dies_is_a_finding_of_its_own_and_blocks_nobody(job):
@@ -99,7 +100,7 @@ def test_an_evaluator_that_dies_is_a_finding_of_its_own_and_blocks_nobody(job):
     for _ in range(5):
         job.step()
         assert told(job.after(1)) == [(Kind.WORKER_CRASHED, "evaluator:0")]
-    assert job.engine.tracker.blocked_since is None
+    assert job.engine.tick(job.now, Review.FINAL).blocked_for is None
     job.wait_in(0, 2)
     assert told(job.after(6)) == [(Kind.ABSENT_MEMBER, "worker:1"), (Kind.WORKER_CRASHED, "evaluator:0")]
 
