@@ -15,7 +15,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from tracetui.events import types as ev
-from tracetui.model.roster import Roster, natural
+from tracetui.model.roster import Roster, is_evaluator, natural
 
 OUTLIVES = 3 * ev.SECOND
 """A peer that ends this soon after a task's restart was on its way out already."""
@@ -65,7 +65,7 @@ def _short(host: str) -> str:
 def _anchor(cluster: dict[str, str]) -> tuple[str, str]:
     """The address that every task's spec has, a sparse one too."""
     servers = [task for task in cluster if task.startswith("ps:")]
-    trainers = [task for task in cluster if not task.startswith("evaluator:")]
+    trainers = [task for task in cluster if not is_evaluator(task)]
     return _split(cluster[min(servers or trainers or cluster, key=natural)])
 
 

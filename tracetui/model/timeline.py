@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tracetui.events import types as ev
+from tracetui.events.kinds import SiteKind
 from tracetui.model.roster import Roster
 
 Ints = NDArray[np.int64]
@@ -17,6 +18,8 @@ Mix = NDArray[np.float64]
 
 
 class State(IntEnum):
+    """What a replica's time goes to."""
+
     COMPUTE = 0
     WAIT = 1
     TRANSFER = 2
@@ -43,19 +46,23 @@ class Layer(IntEnum):
     WAIT = 9
 
 
-_STATE_OF_LAYER = np.array([
-    State.PYTHON, State.COMPUTE, State.INFERRED, State.WAIT, State.COMPUTE,
-    State.STARTUP, State.INPUT, State.TRACING, State.TRANSFER, State.WAIT,
-])  # fmt: skip
+_STATES = {
+    Layer.ALIVE: State.PYTHON,
+    Layer.CALL: State.COMPUTE,
+    Layer.OTHERS_TURN: State.WAIT,
+    Layer.OWN_TURN: State.COMPUTE,
+}
+"""Every other layer shows as the state of its own name."""
+_STATE_OF_LAYER = np.array([_STATES[layer] if layer in _STATES else State[layer.name] for layer in Layer])
 _LAYER_OF_KIND = {
-    "import": Layer.STARTUP,
-    "startup": Layer.STARTUP,
-    "input": Layer.INPUT,
-    "trace": Layer.TRACING,
-    "turn": Layer.OWN_TURN,
-    "coordinator": Layer.OTHERS_TURN,
-    "reduce": Layer.TRANSFER,
-    "gather": Layer.TRANSFER,
+    SiteKind.IMPORT: Layer.STARTUP,
+    SiteKind.STARTUP: Layer.STARTUP,
+    SiteKind.INPUT: Layer.INPUT,
+    SiteKind.TRACE: Layer.TRACING,
+    SiteKind.TURN: Layer.OWN_TURN,
+    SiteKind.COORDINATOR: Layer.OTHERS_TURN,
+    SiteKind.COPY_REDUCE: Layer.TRANSFER,
+    SiteKind.COPY_GATHER: Layer.TRANSFER,
 }
 _CUT = 2 * len(Layer)
 _CODE_BITS = 5
@@ -70,7 +77,7 @@ class Collectives(NamedTuple):
     """One entry for each replica's part in a collective."""
 
     rows: Ints
-    meeting: Ints
+    collective: Ints
     ready: Ints
     """When the last member arrived."""
     end: Ints
@@ -113,18 +120,20 @@ def collective_keys(rows: Ints) -> Ints:
 def collectives(rows: Ints, roster: Roster, now: int) -> Collectives:
     rows = pick(rows, (rows[:, ev.GROUP] != 0) & (rows[:, ev.STATUS] != ev.SKIPPED))
     keys = collective_keys(rows)
-    _, meeting, present = np.unique(keys, return_inverse=True, return_counts=True)
+    _, collective, present = np.unique(keys, return_inverse=True, return_counts=True)
     latest = np.zeros(len(present), np.int64)
-    np.maximum.at(latest, meeting, rows[:, ev.BEGIN])
+    np.maximum.at(latest, collective, rows[:, ev.BEGIN])
     end = ends(rows, now)
     sites, site_index = _distinct(rows[:, ev.SITE])
     expected = np.array([roster.site(site).size for site in sites], np.int64)[site_index]
-    left = np.bincount(meeting[rows[:, ev.STATUS] == ev.FAILED], minlength=len(present))
-    short = (present - left)[meeting] < expected
+    left = np.bincount(collective[rows[:, ev.STATUS] == ev.FAILED], minlength=len(present))
+    short = (present - left)[collective] < expected
     # A collective that finished had all its members, seen or not. Any other waited for those who
     # never came, or who failed and left.
-    ready = np.where(short & (rows[:, ev.STATUS] != ev.DONE), end, np.minimum(latest[meeting], end))
-    return Collectives(rows, meeting, ready, end, (rows[:, ev.BEGIN] == latest[meeting]) & (present[meeting] > 1))
+    ready = np.where(short & (rows[:, ev.STATUS] != ev.DONE), end, np.minimum(latest[collective], end))
+    return Collectives(
+        rows, collective, ready, end, (rows[:, ev.BEGIN] == latest[collective]) & (present[collective] > 1)
+    )
 
 
 def _spread(tracks: Ints, lanes_of: dict[int, list[int]]) -> tuple[Ints, Ints]:

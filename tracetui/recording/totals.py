@@ -107,8 +107,8 @@ class Totals(Struct):
             totals = self._count(site, end - begin, int(np.clip(ready - begin, 0, None).sum()))
             # A collective counts once its last member from this site is done, so that no chapter counts it again.
             others = theirs[theirs >= len(own)]
-            unfinished = ops.meeting[others[ops.rows[others, ev.STATUS] >= ev.OPEN]]
-            ending = np.bincount(ops.meeting[mine], minlength=len(ops.meeting))
+            unfinished = ops.collective[others[ops.rows[others, ev.STATUS] >= ev.OPEN]]
+            ending = np.bincount(ops.collective[mine], minlength=len(ops.collective))
             ending[unfinished] = 0
             totals.collectives += int(np.count_nonzero(ending))
             _tally(totals.last, own[mine, ev.TRACK][ops.last[mine]])

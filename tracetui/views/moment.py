@@ -13,7 +13,7 @@ from tracetui.diagnosis import wording
 from tracetui.events import types as ev
 from tracetui.events.kinds import PortState, SiteKind
 from tracetui.model import timeline
-from tracetui.model.roster import Lane, Member
+from tracetui.model.roster import Lane, Member, trains
 from tracetui.model.timeline import State
 from tracetui.recording.blocks import BlockKind
 from tracetui.recording.reader import Recording
@@ -225,4 +225,4 @@ def on_gpu(lane: Lane) -> bool:
 
 def joins_collectives(lane: Lane) -> bool:
     """Parameter servers and evaluators are in the cluster, but in no group."""
-    return bool(lane.device) or not lane.worker.startswith(("ps:", "evaluator:"))
+    return bool(lane.device) or trains(lane.worker)
