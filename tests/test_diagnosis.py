@@ -169,6 +169,7 @@ def test_a_failure_that_training_survives_clears_and_hides_no_later_hang(job):
         job.engine.add_spans([(n, CALL, 0, 1, ev.STEP, job.now, 0, job.now + 1, ev.DONE) for n in (1, 2)])
         job.after(0.25)
     assert (job.standing(), job.engine.tick(job.now + SECOND).blocked_for) == ([], None)
+    job.enter(1, CALL, ev.STEP)
     assert [finding.kind for finding in job.after(6)] == ["no-progress"]
 
 

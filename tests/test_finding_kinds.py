@@ -243,7 +243,7 @@ def _(job):
     job.add(ev.Strategy(t=job.now, process=1, name="MirroredStrategy", replicas={"CPU:0": 0, "CPU:1": 1}))
 
 
-@scenario(Kind.LONG_PAUSE, "note")
+@scenario(Kind.LONG_PAUSE, "note", [0, 1, 2])
 def _(job):
     job.add(*(ev.Vitals(t=job.now, process=process, busy=True) for process in (1, 2, 3)))
     job.after(21)

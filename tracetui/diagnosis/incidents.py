@@ -5,14 +5,14 @@ from __future__ import annotations
 from collections.abc import Iterable
 
 from tracetui.diagnosis import rules, thresholds
+from tracetui.diagnosis.blocking import blocks
 from tracetui.diagnosis.facts import CollectiveFact, Fact, Incident, Note, RuleFailed
 from tracetui.diagnosis.rules.deaths import Death
 from tracetui.diagnosis.rules.divergence import Mismatch
 from tracetui.diagnosis.snapshot import Snapshot
 from tracetui.errors import log
-from tracetui.events.kinds import Fate, FindingKind, Severity
+from tracetui.events.kinds import FindingKind, Severity
 from tracetui.model.live import Model
-from tracetui.model.roster import Member, is_evaluator
 
 _MISCONFIGURED = (FindingKind.DUPLICATE_TASK, FindingKind.CLUSTER_SPECS_DIFFER)
 _OUT_OF_STEP = (FindingKind.EARLY_EXIT, FindingKind.COLLECTIVE_FAILED, FindingKind.DIFFERENT_COLLECTIVES)
@@ -62,8 +62,8 @@ def _join(facts: list[Fact], job: Snapshot) -> list[Incident]:
             incidents.append(Incident(mismatch, mismatch.severity))
         else:
             troubles.remove(sequel)
-            incidents.append(Incident(mismatch, _joint_severity(mismatch, sequel), sequel, _blocks(sequel, job)))
-    return incidents + [Incident(trouble, trouble.severity, None, _blocks(trouble, job)) for trouble in troubles]
+            incidents.append(Incident(mismatch, _joint_severity(mismatch, sequel), sequel, blocks(sequel, job)))
+    return incidents + [Incident(trouble, trouble.severity, None, blocks(trouble, job)) for trouble in troubles]
 
 
 def _holds(mismatch: Mismatch, troubles: list[Fact]) -> bool:
@@ -94,18 +94,3 @@ def same_collective(one: Fact, other: Fact) -> bool:
     if isinstance(one, CollectiveFact) and isinstance(other, CollectiveFact):
         return one.spans[0].key == other.spans[0].key
     return False
-
-
-def _blocks(trouble: Fact, job: Snapshot) -> bool:
-    concerned = [member for member in job.living if member.id in trouble.scope]
-    if len(concerned) < len(job.living) and all(is_evaluator(member.worker) for member in concerned):
-        return False  # training goes on
-    return trouble.severity != Severity.FAILURE or any(_is_held_up(member, job) for member in concerned)
-
-
-def _is_held_up(member: Member, job: Snapshot) -> bool:
-    """After a failure. A process outside any cluster needs nobody, so its work is its own."""
-    if member.error(Fate.UNCAUGHT) or (member.task and (job.activities(member) or member.stopped)):
-        return True
-    tracks = {track.id for track in member.tracks}
-    return any(job.now - c.began > thresholds.SETTLED and not tracks.isdisjoint(c.rows) for c in job.pending[:1])

@@ -31,6 +31,8 @@ _BLOCKERS = {
 }
 _SAVING = {Purpose.SAVING_CHECKPOINT: Kind.SAVING_CHECKPOINT, Purpose.SAVING_MODEL: Kind.SAVING_MODEL}
 _EXECUTING = ("/eager/execute.py", "/gen_collective_ops.py", "/client/session.py", "/eager/context.py")
+_PROCESS_POOLS = re.compile(r"/(multiprocessing|concurrent/futures|joblib)/")
+_TRANSFERS = re.compile(r"/(http/client|ftplib|grpc/_channel|lib/io/file_io|shutil|subprocess)\.py$")
 _INPUT_FUNCTIONS = ("generator_py_func", "generator_next_fn", "_next_internal")
 
 
@@ -60,7 +62,7 @@ class Symptoms(NamedTuple):
 def _threads(job: Snapshot, member: Member) -> list[ev.Thread]:
     """The threads that bear on the hang, the most telling first."""
     samples = job.model.stacks.get(member.id)
-    if not samples:
+    if not samples or samples[-1].t < job.model.last_work(member):  # it has moved on since
         return []
     threads = [thread for thread in samples[-1].threads if any(frame.user for frame in thread.frames)]
     in_tensorflow = {span.instance for span in job.activities(member)}
@@ -97,6 +99,8 @@ def _stuck_fork(job: Snapshot, member: Member) -> Occupation | None:
 
 
 def _kind(job: Snapshot, member: Member, stack: ev.Frames, blocker: Kind | None) -> Kind:
+    if member.starved:
+        return Kind.STARVED
     if job.closing_input(member):
         return Kind.CLOSING_INPUT
     if job.inside(member, SiteKind.INPUT) or any(frame.function in _INPUT_FUNCTIONS for frame in stack):
@@ -110,8 +114,8 @@ def _kind(job: Snapshot, member: Member, stack: ev.Frames, blocker: Kind | None)
             return saving
     if blocker:
         return blocker
-    if call := job.inside(member, SiteKind.CALL, SiteKind.SESSION):
-        return Kind.IN_STEP if job.model.calls[call.site] else Kind.FIRST_CALL
+    if job.inside(member, SiteKind.CALL, SiteKind.SESSION):
+        return Kind.FIRST_CALL if job.compiling(member) else Kind.IN_STEP
     if stack and stack[0].file.endswith(_EXECUTING):
         return Kind.RUNNING_OP if member.busy else Kind.IN_TENSORFLOW
     return Kind.COMPUTING if member.busy else Kind.IDLE
@@ -129,6 +133,25 @@ def occupation_of(job: Snapshot, member: Member) -> Occupation:
         return Occupation(Kind.FORKED_CHILD, member, nearest(stack) + child.frames, child=child)
     blocker = _blocker(stack) if stack else None
     return Occupation(_kind(job, member, stack, blocker), member, frames, blocker)
+
+
+def is_at_work(job: Snapshot, member: Member) -> bool:
+    """Whether what it does will end by itself, however long others wait for it."""
+    if member.starved:
+        return True
+    occupation = occupation_of(job, member)
+    if occupation.kind in (Kind.IMPORTING, Kind.TRACING):
+        return member.busy or occupation.blocker == Kind.SLEEP
+    if not (member.vitals and member.vitals.children_busy) or occupation.kind == Kind.STOPPED:
+        return False
+    files = (frame.file for thread in _threads(job, member)[:1] for frame in thread.frames if not frame.user)
+    return occupation.blocker in (Kind.CHILD, Kind.IO) or any(map(_PROCESS_POOLS.search, files))
+
+
+def is_transferring(job: Snapshot, member: Member) -> bool:
+    """Whether any thread copies or sends files, as when the main thread waits for a pool that uploads."""
+    threads = (thread for sample in list(job.model.stacks.get(member.id, ()))[-1:] for thread in sample.threads)
+    return any(_TRANSFERS.search(frame.file) for thread in threads for frame in thread.frames)
 
 
 def symptoms_of(job: Snapshot, member: Member) -> Symptoms:

@@ -62,10 +62,20 @@ class Snapshot:
 
     @cached_property
     def progress(self) -> Progress:
-        own = [self.model.progress_of[member.id] for member in self.members] or [Progress()]
+        """A helper's work is no progress, and a restarted job has yet to repeat anything."""
+        own = [self.model.progress_of[member.id] for member in self.members if not member.helper] or [Progress()]
         latest = max(own, key=lambda progress: progress.anything)
         step, collective = max(p.step for p in own), max(p.collective for p in own)
-        return Progress(latest.anything, latest.site, step, collective, any(p.repeats for p in own))
+        repeats = any(self.model.progress_of[member.id].repeats for member in self.living or self.members)
+        return Progress(latest.anything, latest.site, step, collective, repeats)
+
+    def successor(self, member: Member) -> Member | None:
+        """A living process that was started as the same worker after this one had ended."""
+        if member.exit is None:
+            return None
+        since = member.exit.t - thresholds.OVERLAP
+        later = (other for other in self.members if other.started > since and not other.exit)
+        return next((m for m in later if m.worker == member.worker and m.process.parent != member.id), None)
 
     def own(self, collectives: Iterable[Collective]) -> list[Collective]:
         return [collective for collective in collectives if not self._tracks.isdisjoint(collective.rows)]
@@ -118,12 +128,21 @@ class Snapshot:
             return self.stall_after
         if not self.progress.repeats:
             return thresholds.BEFORE_LEARNING
-        usual = max([self.model.longest(site, group, self.now), *(self.model.step_period(t.id) for t in member.tracks)])
+        usual = max(
+            [self.model.longest(site, group, self.now), *(self.model.usual_silence(t.id) for t in member.tracks)]
+        )
         return max(thresholds.STALL_FLOOR, thresholds.USUAL_FACTOR * usual)
 
     def closing_input(self, member: Member) -> bool:
         span = self.inside(member, SiteKind.INPUT)
         return span is not None and self.site(span).name == "close"
+
+    def compiling(self, member: Member) -> bool:
+        """It is in its first call of a function, which has not finished a collective yet."""
+        call = self.inside(member, SiteKind.CALL, SiteKind.SESSION)
+        if call is None or self.model.progress_of[member.id].collective > call.begin:
+            return False
+        return call.site not in self.model.histories[call.track].first_done
 
     def preparing(self, member: Member) -> float:
         """The least patience that this member is owed, if it is importing, tracing, compiling or closing its input."""
@@ -131,9 +150,7 @@ class Snapshot:
             return thresholds.WHILE_PREPARING if member.busy else thresholds.IDLE_IMPORT
         if self.closing_input(member):
             return thresholds.CLOSING_INPUT
-        call = self.inside(member, SiteKind.CALL, SiteKind.SESSION)
-        compiling = call is not None and not self.model.calls[call.site]
-        if not member.busy or not (compiling or self.inside(member, SiteKind.TRACE)):
+        if not member.busy or not (self.compiling(member) or self.inside(member, SiteKind.TRACE)):
             return 0
         if self.model.steps(member) < thresholds.WARM_UP_STEPS:
             return thresholds.WHILE_PREPARING

@@ -10,6 +10,8 @@ WHILE_PREPARING = 300 * SECOND  # a large model takes minutes to import, trace o
 IDLE_IMPORT = 60 * SECOND  # an import from a shared file system uses little CPU
 CLOSING_INPUT = 70 * SECOND  # freeing a tf.data iterator may wait for its autotuner, which sleeps up to a minute
 TIME_TO_EXIT = 60 * SECOND  # exit handlers free iterators too, and flush summaries
+RESTARTING = 60 * SECOND  # peers take this long to notice a death, and to follow a worker that was restarted
+DORMANT = 300 * SECOND  # network clients time out sooner, so a thread that has not woken in this long is stuck
 WARM_UP_STEPS = 2  # a function that makes variables is traced twice
 
 # How sure the order of two events is
@@ -26,7 +28,7 @@ RECENT_STACKS = 30 * SECOND  # older ones say nothing of where a process died
 
 # Stacks
 STACKS_WAIT = 700_000  # a new finding is held back this long, so that it can say what the stacks show
-MOST_STACK_SAMPLES = 6  # at intervals that grow fourfold, they cover the first six minutes
+STACKS_INTERVAL = 256 * SECOND  # it grows fourfold up to this, so that a hang of days fills no disk
 
 # Notes
 STRAGGLER_SHARE = 0.8  # of collectives; the last to arrive varies when nobody is slow

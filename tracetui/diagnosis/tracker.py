@@ -9,6 +9,7 @@ from msgspec import structs
 from tracetui.diagnosis import thresholds
 from tracetui.diagnosis.facts import Incident, Note
 from tracetui.diagnosis.incidents import diagnose, failure_of, same_collective
+from tracetui.diagnosis.rules.standstill import Pause
 from tracetui.diagnosis.rules.waiting import Absent
 from tracetui.diagnosis.sentences.findings import finding_of
 from tracetui.events import types as ev
@@ -27,8 +28,9 @@ class _Entry:
     published: Finding | None = None
     news: bool = True
     blocked_since: int | None = None
-    samples: int = 0
     sampled: int = 0
+    interval: int = SECOND // 4
+    """From one sample of stacks to the next."""
 
 
 class FindingTracker:
@@ -103,17 +105,20 @@ class FindingTracker:
 
     def _awaits_stacks(self, entry: _Entry, now: int) -> bool:
         """Sample at once, again to tell stuck from slow, and then ever more rarely."""
-        if entry.samples < thresholds.MOST_STACK_SAMPLES and now - entry.sampled >= SECOND * 4 ** (entry.samples - 1):
-            self.wants_stacks, entry.sampled, entry.samples = True, now, entry.samples + 1
+        if now - entry.sampled >= entry.interval:
+            self.wants_stacks, entry.sampled = True, now
+            entry.interval = min(4 * entry.interval, thresholds.STACKS_INTERVAL)
         if entry.published or now - entry.noticed >= thresholds.STACKS_WAIT:
             return False
         samples = (self.model.stacks.get(m.id) for m in self.model.roster.layout.workers.values() if not m.exit)
         sampled = all(own and own[-1].t >= entry.noticed for own in samples)
-        return entry.incident.severity == Severity.FAILURE or not sampled
+        # What a failure did to the others, and whether a pause is a stall, takes a moment more to show.
+        return entry.incident.severity in (Severity.FAILURE, Severity.NOTE) or not sampled
 
     def _publish(self, entry: _Entry, now: int, at_once: bool) -> list[Finding]:
         cause, published = entry.incident.cause, entry.published
-        if not isinstance(cause, Note) and self._awaits_stacks(entry, now) and not at_once:
+        needs_stacks = isinstance(cause, Pause) or not isinstance(cause, Note)
+        if needs_stacks and self._awaits_stacks(entry, now) and not at_once:
             return []
         # Running clocks and counts are brought up to date each time that they have doubled.
         fresh = published and now - published.t <= max(published.t - published.began, SECOND)

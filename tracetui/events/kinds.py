@@ -53,6 +53,7 @@ class OccupationKind(OpenEnum):
     RUNNING_OP = "running-op"
     IN_TENSORFLOW = "in-tensorflow"
     COMPUTING = "computing"
+    STARVED = "starved"
 
 
 class FindingKind(OpenEnum):

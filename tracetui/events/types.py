@@ -225,6 +225,10 @@ class Vitals(ProcessEvent, kw_only=True):
     stopped: bool = False
     busy: bool = False
     children_busy: bool = False
+    starved: bool = False
+    """It wants the CPU, and gets little."""
+    dormant: bool | None = None
+    """Its main thread has not run at all lately. None where the kernel does not say."""
 
 
 class Gap(ProcessEvent, kw_only=True):

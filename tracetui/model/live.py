@@ -66,8 +66,11 @@ class History:
     """By site."""
     collectives: int = 0
     steps: int = 0
-    last_step: int = 0
-    periods: deque[int] = field(default_factory=lambda: deque(maxlen=9))
+    last_work: int = 0
+    silence: int = 0
+    """The longest that it finished nothing in this step. A loop in a graph has long steps and short silences."""
+    silences: deque[int] = field(default_factory=lambda: deque(maxlen=9))
+    """Of its last steps."""
 
 
 @dataclass
@@ -140,12 +143,18 @@ class Model:
                 self._join(row)
             if status != ev.DONE:
                 continue
-            progress = history.progress
+            progress, took = history.progress, end - begin
+            if group or flags & ev.STEP:
+                if end - history.last_work > history.silence:
+                    history.silence = end - history.last_work
+                history.last_work = end
+                if not group and history.silence < took:
+                    took = history.silence
             if site not in history.first_done:
                 history.first_done[site] = end  # a first time includes tracing and warm-up, so it teaches nothing
-            elif end - begin > ev.SECOND and end - begin > longest.get((site, group), (0, 0))[0] // 2:
+            elif took > ev.SECOND and took > longest.get((site, group), (0, 0))[0] // 2:
                 progress.repeats = True
-                self._learn(site, group, end - begin, end)
+                self._learn(site, group, took, end)
             elif group:
                 progress.repeats = True
             if group:
@@ -157,10 +166,10 @@ class Model:
                 self.call_time[site] += end - begin
                 if flags & ev.STEP:
                     if history.steps:
-                        history.periods.append(end - history.last_step)
+                        history.silences.append(history.silence)
                         progress.repeats = True
                     history.steps += 1
-                    history.last_step = end
+                    history.silence = 0
                     if end > progress.step:
                         progress.step = end
             if end > progress.anything:
@@ -213,9 +222,9 @@ class Model:
     def steps(self, member: Member) -> int:
         return max((self.histories[track.id].steps for track in member.tracks), default=0)
 
-    def step_period(self, track: int) -> float:
-        periods = self.histories[track].periods
-        return statistics.median_high(periods) if periods else 0
+    def usual_silence(self, track: int) -> float:
+        silences = self.histories[track].silences
+        return statistics.median_high(silences) if silences else 0
 
     def _learn(self, site: int, group: int, took: int, when: int) -> None:
         if when - took > self._stopped_at:  # time spent suspended says nothing about the job

@@ -78,6 +78,10 @@ class Member:
     def busy(self) -> bool:
         return bool(self.vitals and self.vitals.busy)
 
+    @property
+    def starved(self) -> bool:
+        return bool(self.vitals and self.vitals.starved)
+
     def error(self, fate: Fate) -> ev.Raised | None:
         return next((error for error in reversed(self.errors) if error.fate == fate), None)
 
@@ -151,12 +155,19 @@ class Layout:
         if member.task:
             worker, helper = member.task.name, False
         elif parent and declared in ("", parent.process.task, inherited):
-            worker, helper = inherited, not member.strategy and (parent.process.traced or not member.process.traced)
+            # A worker's child is no worker, whatever it makes. A launcher's is, if it has more to show.
+            outranks = member.strategy or (member.process.traced and not parent.process.traced)
+            worker, helper = inherited, self._is_within_worker(parent) or not outranks
         else:
             worker, helper = declared or DEFAULT_WORKER, not declared and not member.strategy and bool(self.cluster)
         self.worker_of[member.id] = worker
         if helper:
             self.helpers.add(member.id)
+
+    def _is_within_worker(self, member: Member | None) -> bool:
+        while member and not (member.task or member.strategy):
+            member = member.roster.members.get(member.process.parent) if member.id in self.helpers else None
+        return member is not None
 
     def _teams(self, roster: Roster) -> list[list[Member]]:
         """Processes that may need each other. An evaluator needs nobody, nor does a strategy outside the cluster."""
@@ -168,8 +179,8 @@ class Layout:
                 team_of[member.id] = self.worker_of[member.id]
             elif member.task:
                 team_of[member.id] = None
-            elif parent and (parent.strategy or parent.task):
-                team_of[member.id] = team_of.get(parent.id)
+            elif self._is_within_worker(parent):
+                team_of[member.id] = team_of.get(member.process.parent)
             else:
                 team_of[member.id] = member.id if member.strategy else None
             teams[team_of[member.id]].append(member)

@@ -3,6 +3,7 @@
 import os
 import signal
 from collections import deque
+from typing import NamedTuple
 
 from msgspec.structs import replace
 
@@ -11,6 +12,19 @@ from tracetui.events import types as ev
 
 _CPU_READINGS = 4
 _RECENT_KILL_READINGS = 20
+_DORMANT_AFTER = 3 * ev.SECOND
+_WORKING_CHILDREN = 0.02
+"""Of a core. An upload takes little, and a child that only polls takes less."""
+
+
+class _CloseLook(NamedTuple):
+    """What takes a read for each thread, and so is measured only while a process makes no progress."""
+
+    t: int
+    cpu_seconds: float
+    children_cpu_seconds: float
+    delay_seconds: float
+    main_thread_runs: int | None
 
 
 class ProcessMonitor:
@@ -26,7 +40,10 @@ class ProcessMonitor:
         self.vitals = ev.Vitals(t=0, process=self.id)
         self.code: int | None = None
         self._memory = 0
-        self._cpu: deque[tuple[int, float, float]] = deque(maxlen=_CPU_READINGS)
+        self._cpu: deque[tuple[int, float]] = deque(maxlen=_CPU_READINGS)
+        self._looks: deque[_CloseLook] = deque(maxlen=_CPU_READINGS)
+        self._last_ran = 0
+        self._counts_runs = procfs.scheduling(pid)[1] is not None
         self._counters = procfs.memory_counters(pid)
         self._kills = deque([procfs.out_of_memory_kills(self._counters)], maxlen=_RECENT_KILL_READINGS)
 
@@ -39,20 +56,38 @@ class ProcessMonitor:
             self.code = stat.exit_code
         return stat if stat.exit_code is None else None
 
-    def measure(self, stat: procfs.Stat, now: int) -> ev.Vitals | None:
+    def measure(self, stat: procfs.Stat, now: int, progressing: bool) -> ev.Vitals | None:
         """Its vitals, if they have changed."""
         self._memory = stat.memory
-        children = stat.reaped_cpu_seconds + procfs.children_cpu_seconds(self.pid)
-        self._cpu.append((now, stat.cpu_seconds, children))
+        self._cpu.append((now, stat.cpu_seconds))
         self._kills.append(procfs.out_of_memory_kills(self._counters))
-        then, used, children_used = self._cpu[0]
+        then, used = self._cpu[0]
         busy = now == then or procfs.is_busy(stat.cpu_seconds - used, now - then)
-        children_busy = not busy and procfs.is_busy(children - children_used, now - then)
-        vitals = ev.Vitals(t=now, process=self.id, stopped=stat.stopped, busy=busy, children_busy=children_busy)
+        vitals = ev.Vitals(t=now, process=self.id, stopped=stat.stopped, busy=busy)
+        if progressing:
+            self._looks.clear()
+            self._last_ran = now
+        else:
+            self._look_closely(stat, vitals)
+        if self._counts_runs:
+            vitals.dormant = now - self._last_ran >= _DORMANT_AFTER
         if vitals == replace(self.vitals, t=now):
             return None
         self.vitals = vitals
         return vitals
+
+    def _look_closely(self, stat: procfs.Stat, vitals: ev.Vitals) -> None:
+        children = stat.reaped_cpu_seconds + procfs.children_cpu_seconds(self.pid)
+        last = _CloseLook(vitals.t, stat.cpu_seconds, children, *procfs.scheduling(self.pid))
+        if not self._looks or last.main_thread_runs != self._looks[-1].main_thread_runs:
+            self._last_ran = last.t
+        self._looks.append(last)
+        first = self._looks[0]
+        if seconds := (last.t - first.t) / ev.SECOND:
+            used, delayed = last.cpu_seconds - first.cpu_seconds, last.delay_seconds - first.delay_seconds
+            vitals.children_busy = last.children_cpu_seconds - first.children_cpu_seconds > _WORKING_CHILDREN * seconds
+            # The kernel adds a delay up only once it is over, so one that goes on shows in the state alone.
+            vitals.starved = delayed > max(2 * used, seconds / 2) or (stat.runnable and not vitals.busy and not used)
 
     def exited(self, now: int) -> ev.Exited:
         if self.pidfd is not None:

@@ -24,6 +24,7 @@ class Stat(NamedTuple):
 
     born: int
     stopped: bool
+    runnable: bool
     cpu_seconds: float
     reaped_cpu_seconds: float
     memory: int
@@ -39,6 +40,7 @@ def stat(pid: int) -> Stat | None:
         return Stat(
             born=int(fields[19]),
             stopped=fields[0] in (b"T", b"t"),
+            runnable=fields[0] == b"R",
             cpu_seconds=(int(fields[11]) + int(fields[12])) / _TICKS,
             reaped_cpu_seconds=(int(fields[13]) + int(fields[14])) / _TICKS,
             memory=int(fields[21]) * mmap.PAGESIZE,
@@ -48,14 +50,27 @@ def stat(pid: int) -> Stat | None:
         return None
 
 
+def _of_each_thread(pid: int, name: str) -> dict[int, list[int]]:
+    """The numbers in one file of each thread."""
+    found = {}
+    with suppress(OSError):
+        for thread in os.listdir(f"/proc/{pid}/task"):
+            with suppress(OSError), open(f"/proc/{pid}/task/{thread}/{name}", "rb", buffering=0) as file:
+                found[int(thread)] = list(map(int, file.readall().split()))
+    return found
+
+
 def children_cpu_seconds(pid: int) -> float:
-    """Of all that its main thread has started, and theirs, the ended ones included. psutil would read every process."""
-    try:
-        children = list(map(int, Path(f"/proc/{pid}/task/{pid}/children").read_bytes().split()))
-    except OSError:
-        return 0
+    """Of all that it has started, and theirs, the ended ones included. psutil would read every process."""
+    children = [child for own in _of_each_thread(pid, "children").values() for child in own]
     stats = zip(children, map(stat, children))
     return sum(own.cpu_seconds + own.reaped_cpu_seconds + children_cpu_seconds(child) for child, own in stats if own)
+
+
+def scheduling(pid: int) -> tuple[float, int | None]:
+    """The seconds that its threads have waited for a CPU, and how often its main thread has run, if that is counted."""
+    threads = _of_each_thread(pid, "schedstat")
+    return sum(delay for _, delay, _ in threads.values()) / 1e9, (threads[pid][2] or None) if pid in threads else None
 
 
 def is_busy(cpu_seconds: float, microseconds: int) -> bool:

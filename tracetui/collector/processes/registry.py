@@ -130,7 +130,7 @@ class ProcessRegistry:
         if monitor is None:
             return
         if stat := monitor.living():
-            if measure and (vitals := monitor.measure(stat, ev.now())):
+            if measure and (vitals := monitor.measure(stat, ev.now(), self._is_progressing(monitor))):
                 self._emit(vitals)
             return
         if monitor.pidfd is not None:
@@ -139,6 +139,11 @@ class ProcessRegistry:
         exited = self.living.pop(pid).exited(ev.now())
         self._close_probe(pid, crashed=exited.code is None or -exited.code in _CRASHES)
         self._emit(replace(exited, t=ev.now()))
+
+    def _is_progressing(self, monitor: ProcessMonitor) -> bool:
+        """A process that has done nothing in TensorFlow, such as a forked loader, is not worth a close look."""
+        progress = self._model.progress_of.get(monitor.id)
+        return progress is None or ev.now() - max(progress.step, progress.collective) < ev.SECOND
 
     def check_all(self) -> None:
         for pid in list(self.living):

@@ -18,7 +18,6 @@ TEAM_RULES: list[Rule] = [
     startup.never_completes,
     waiting.stuck_collective,
     standstill.no_progress,
-    standstill.long_pause,
 ]
 """Each is asked about each team. Their order is their rank: root causes come before what they cause."""
 

@@ -123,6 +123,10 @@ def _held_up(job: Snapshot, others: list[Member]) -> list[ev.Span]:
 def _is_missed(job: Snapshot, member: Member, left: int, victims_left: list[int]) -> bool:
     """Whether an exit with no exception is a fault."""
     code = member.exit.code if member.exit else None
+    ended_on_purpose = code == -signal.SIGTERM or (code == -signal.SIGKILL and member.process.parent)
+    if ended_on_purpose and member.exit and not (member.task or member.exit.out_of_memory):
+        # Nobody needs it, and the job may have ended it itself.
+        return job.roster.finished is not None and job.roster.finished.code != 0
     only_serves = not member.strategy and not job.model.progress_of[member.id].collective
     if only_serves and member.exit and code != 0:
         # Launchers end their servers with a signal when training is over.

@@ -9,11 +9,13 @@ from dataclasses import dataclass
 from tracetui.diagnosis import thresholds
 from tracetui.diagnosis.facts import Fact, Note
 from tracetui.diagnosis.gpu_state import GpuTrouble, NcclHang, gpu_troubles, nccl_hang, xla_warning
-from tracetui.diagnosis.occupation import Occupation, Symptoms, occupation_of, symptoms_of
+from tracetui.diagnosis.occupation import Occupation, Symptoms, is_at_work, is_transferring, occupation_of, symptoms_of
 from tracetui.diagnosis.snapshot import Snapshot
 from tracetui.events import types as ev
-from tracetui.events.kinds import FindingKind, MilestoneKind, Role, SiteKind
-from tracetui.model.roster import Member, is_evaluator
+from tracetui.events.kinds import FindingKind, MilestoneKind, OccupationKind, Role, SiteKind
+from tracetui.model.roster import Member, is_evaluator, trains
+
+_STUCK = (OccupationKind.STOPPED, OccupationKind.DEBUGGER, OccupationKind.INPUT, OccupationKind.IN_TENSORFLOW)
 
 
 @dataclass(kw_only=True)
@@ -40,9 +42,9 @@ class StuckServers(Fact):
 
 @dataclass(kw_only=True)
 class Pause(Note):
-    """No steps, while some compute outside TensorFlow. That may be work, or an endless loop."""
+    """No steps, and nobody is held up: the workers compute, sleep, or wait for something outside the job."""
 
-    workers: list[str]
+    occupations: list[Occupation]
 
 
 def _trainers(job: Snapshot) -> list[Member]:
@@ -69,14 +71,41 @@ def _patience(job: Snapshot, member: Member) -> float:
     if activities:
         usual = max(job.preparing(member), *(job.threshold(span.site, member) for span in activities))
         # A call that keeps the CPU busy may just be long, unless it has been seen to be short.
-        unknown = member.busy and job.model.calls[activities[0].site] < thresholds.WARM_UP_STEPS
+        looping = job.model.progress_of[member.id].collective > activities[0].begin
+        unknown = member.busy and not looping and job.model.calls[activities[0].site] < thresholds.WARM_UP_STEPS
         return max(usual, thresholds.WHILE_PREPARING) if unknown else usual
-    # Outside TensorFlow, computing is progress, and so is idling in a notebook or before training.
+    # Idling is normal in a notebook, and before training.
     interactive = any(started.interactive for started in job.roster.jobs) and not any(job.model.activities())
-    if not member.stopped and (member.busy or interactive or not job.model.steps(member)):
+    if not member.stopped and (interactive or not job.model.steps(member)):
         return math.inf
     usual = job.threshold(-job.model.progress_of[member.id].site, member)
-    return max(usual, thresholds.WHILE_PREPARING) if member.vitals and member.vitals.children_busy else usual
+    return max(usual, thresholds.BEFORE_LEARNING) if member.busy else usual
+
+
+def _polls(job: Snapshot, occupation: Occupation) -> bool:
+    """It sleeps in a loop other than the one that it trains in."""
+    training = job.roster.site(job.model.progress_of[occupation.member.id].site)
+    loops = {0, *(frame.loop_end for frame in training.frames)}
+    return occupation.kind == OccupationKind.SLEEP and occupation.frames[0].loop_end not in loops
+
+
+def _is_stuck(job: Snapshot, occupation: Occupation, peers_wait: bool) -> bool:
+    """For a member outside TensorFlow, where most waits end by themselves."""
+    member, kind, vitals = occupation.member, occupation.kind, occupation.member.vitals
+    if kind in _STUCK or occupation.child:
+        return True
+    if member.busy or member.starved or is_at_work(job, member):
+        return False
+    if kind == OccupationKind.SLEEP:
+        return peers_wait and _polls(job, occupation)
+    if is_transferring(job, member) or (vitals and vitals.dormant is False):
+        return False
+    peers_finished = any(m.exit and trains(m.worker) and m.exit.code == 0 for m in job.workers.values())
+    if kind in (OccupationKind.LOCK, OccupationKind.QUEUE) and not peers_finished:
+        return True
+    if kind == OccupationKind.IDLE and MilestoneKind.EXITING in member.milestones:
+        return True
+    return vitals is not None and vitals.dormant is True and job.now - vitals.t > thresholds.DORMANT
 
 
 def no_progress(job: Snapshot) -> Iterator[Fact]:
@@ -88,6 +117,13 @@ def no_progress(job: Snapshot) -> Iterator[Fact]:
     began = _quiet_since(job, members)
     if any(job.now - began < _patience(job, member) for member in members):
         return
+    if not any(map(job.activities, members)):
+        occupations = [occupation_of(job, member) for member in members[: thresholds.MOST_PARTIES]]
+        if not all(_is_stuck(job, occupation, peers_wait=len(members) > 1) for occupation in occupations):
+            yield Pause(kind=FindingKind.LONG_PAUSE, began=began, scope=job.everyone, occupations=occupations)
+            return
+    elif any(member.busy and not job.activities(member) for member in members):
+        return  # the others may be waiting for its result
     if stuck := _stuck_servers(job, members, began):
         yield stuck
         return
@@ -120,16 +156,3 @@ def _stuck_servers(job: Snapshot, members: list[Member], began: int) -> StuckSer
                 kind=FindingKind.STUCK_SERVER, began=began, scope=job.everyone, wait=wait, servers=servers
             )
     return None
-
-
-def long_pause(job: Snapshot) -> Iterator[Pause]:
-    """It is shown, but is no ground for --kill-after."""
-    if job.now - job.progress.anything < thresholds.BEFORE_LEARNING or job.pending or not job.progress.repeats:
-        return
-    members = _trainers(job)
-    began = _quiet_since(job, members)
-    usual = thresholds.USUAL_FACTOR * job.model.longest(-job.progress.site, 0, job.now)
-    busy = [member.worker for member in members if member.busy and not job.activities(member)]
-    if busy and job.now - began > max(thresholds.BEFORE_LEARNING, usual):
-        scope = frozenset([job.members[0].id])
-        yield Pause(kind=FindingKind.LONG_PAUSE, began=began, scope=scope, workers=busy)

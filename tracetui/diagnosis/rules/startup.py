@@ -127,7 +127,7 @@ def _why_held(job: Snapshot, held: dict[Span, Task]) -> SlowStart | None:
     declared = [name for name in task.cluster if not is_evaluator(name)]
     if task.role != Role.MEMBER:  # a chief is no server, and nobody waits for it
         declared = [name for name in declared if not name.startswith("chief")]
-    members = {name: job.workers[name] for name in declared if name in job.workers}
+    members = {name: job.successor(job.workers[name]) or job.workers[name] for name in declared if name in job.workers}
     late = {name: member for name, member in members.items() if not member.task}
     unseen = {name: task.cluster[name] for name in declared if name not in members}
     absent = {name: address for name, address in unseen.items() if job.roster.ports.get(name) == PortState.CLOSED}

@@ -7,7 +7,7 @@ from tracetui.diagnosis.facts import RuleFailed
 from tracetui.diagnosis.frames import cited
 from tracetui.diagnosis.rules.notes import IdleReplicas, LostEvents, NotTraced, Retracing, Straggler, TroubledGpu
 from tracetui.diagnosis.rules.standstill import Pause
-from tracetui.diagnosis.sentences import gpus
+from tracetui.diagnosis.sentences import gpus, occupations
 from tracetui.diagnosis.sentences.narrator import Narrator, Words, words_for
 
 
@@ -69,5 +69,10 @@ def _troubled_gpu(fact: TroubledGpu, say: Narrator) -> Words:
 
 @words_for.register
 def _pause(fact: Pause, say: Narrator) -> Words:
-    busy = wording.has(fact.workers, "is", "are")
-    return Words(f"no step for {say.since(fact.began)}; {busy} busy outside TensorFlow", "Take stacks to see where.")
+    first = fact.occupations[0]
+    doing = occupations.doing(first) + wording.at(first.frames)
+    return Words(
+        f"no step for {say.since(fact.began)}; {first.member.worker} {doing}",
+        "Nobody waits for it in TensorFlow, so this is no stall.",
+        [say.occupied(occupation.member.worker, occupation) for occupation in fact.occupations],
+    )

@@ -70,6 +70,7 @@ PHRASES = {
     Kind.IN_STEP: Phrase("inside", "its step", _UNFINISHED_OP),
     Kind.RUNNING_OP: Phrase("running", "an op or function", _MAYBE_A_COLLECTIVE),
     Kind.IN_TENSORFLOW: Phrase("waiting", "inside TensorFlow", _MAYBE_A_COLLECTIVE),
+    Kind.STARVED: Phrase("starved", "of CPU", "Check the load on {host}, and the job's CPU quota and priority."),
     Kind.COMPUTING: Phrase("busy", "computing outside TensorFlow", "If that work is meant, the stall ends with it."),
 }
 

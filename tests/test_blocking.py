@@ -1,0 +1,225 @@
+"""Who counts as blocked, which is all that --kill-after acts on."""
+
+import sys
+
+import pytest
+from harness import write_script
+from simulated import CALL, GROUP, REDUCE, Simulated, blamed
+from test_finding_kinds import begin
+
+from tracetui.events import types as ev
+from tracetui.events.kinds import FindingKind as Kind
+from tracetui.events.kinds import Role, SiteKind
+from tracetui.events.types import SECOND
+
+TRACE = 8
+LOCK = "/usr/lib/python3.11/threading.py"
+
+
+@pytest.fixture
+def job(tmp_path):
+    simulated = Simulated(tmp_path / "job.ttrace")
+    simulated.add(ev.Site(t=simulated.now, id=TRACE, kind=SiteKind.TRACE))
+    simulated.steps(10)
+    return simulated
+
+
+@pytest.fixture
+def lone(tmp_path):
+    simulated = Simulated(tmp_path / "lone.ttrace", workers=1)
+    simulated.steps(10)
+    return simulated
+
+
+def blocked_after(job, seconds):
+    job.after(seconds)
+    return job.engine.tick(job.now + SECOND // 5).blocked_for is not None
+
+
+def stack(text="", below=(), loop_end=0):
+    library = [ev.Frame(path, 1, "wait", user=False) for path in below]
+    return (*library, ev.Frame("/job/train.py", 40, "main", text=text, loop_end=loop_end))
+
+
+def show(job, process, frames, other_thread=(), **vitals):
+    threads = [ev.Thread(1, "MainThread", frames), ev.Thread(2, "pool", other_thread)]
+    job.add(ev.Stacks(t=job.now, process=process, threads=threads), ev.Vitals(t=job.now, process=process, **vitals))
+
+
+@pytest.mark.parametrize(
+    "frames, tracing, vitals, blocked",
+    [
+        (stack("time.sleep(9)"), False, {}, True),
+        (stack("while True: pass"), False, {"busy": True}, True),
+        (stack(), True, {"busy": True}, False),
+        (stack(below=[LOCK]), True, {}, True),
+        (stack(), False, {"starved": True}, False),
+        (stack(below=["/usr/lib/python3.11/subprocess.py"]), False, {"children_busy": True}, False),
+        (stack(below=["/usr/lib/python3.11/subprocess.py"]), False, {}, True),
+        (stack(below=[LOCK, "/usr/lib/python3.11/multiprocessing/pool.py"]), False, {"children_busy": True}, False),
+        (stack(below=[LOCK]), False, {"children_busy": True}, True),
+    ],
+    ids=["sleeps", "spins", "traces", "lock in a trace", "starved", "child", "idle child", "pool", "lock and sidecar"],
+)
+def test_waiting_for_a_member_that_is_at_work_is_a_stall_but_no_block(job, frames, tracing, vitals, blocked):
+    job.wait_in(0)
+    if tracing:
+        job.enter(2, TRACE)
+    show(job, 2, frames, **vitals)
+    assert blocked_after(job, 400) == blocked
+    assert [blamed(finding) for finding in job.standing()] == [["worker:1"]]
+
+
+@pytest.mark.parametrize(
+    "frames, other_thread, vitals, soon, in_the_end",
+    [
+        (stack("time.sleep(900)"), (), {"dormant": True}, False, False),
+        (stack("time.sleep(1)", loop_end=41), (), {"dormant": False}, False, False),
+        (
+            stack("subprocess.run(export)", ["/lib/subprocess.py"]),
+            (),
+            {"dormant": True, "children_busy": True},
+            False,
+            False,
+        ),
+        (stack("connection.send(part)"), (), {"dormant": False}, False, False),
+        (stack("connection.send(part)"), (), {}, False, False),
+        (stack("pipe.read()"), (), {"dormant": True}, False, True),
+        (stack(below=[LOCK]), stack(below=["/lib/http/client.py"]), {"dormant": True}, False, False),
+        (stack(below=[LOCK]), (), {"dormant": True}, True, True),
+        (stack(), (), {"stopped": True}, True, True),
+    ],
+    ids=["sleep", "polling", "child", "upload", "unmeasured", "dead pipe", "pool uploads", "lock", "stopped"],
+)
+def test_a_pause_that_holds_nobody_up_is_a_note(lone, frames, other_thread, vitals, soon, in_the_end):
+    show(lone, 1, frames, other_thread, **vitals)
+    assert blocked_after(lone, 6) == soon
+    assert [finding.kind for finding in lone.standing() + lone.notes()] == [
+        Kind.NO_PROGRESS if soon else Kind.LONG_PAUSE
+    ]
+    assert blocked_after(lone, 400) == in_the_end
+
+
+def test_a_chief_may_wait_for_its_upload_after_its_peers_have_finished(job):
+    job.add(ev.Exited(t=job.now, process=2, code=0))
+    show(job, 1, stack(below=[LOCK]), dormant=True)
+    assert (blocked_after(job, 200), job.standing()) == (False, [])
+
+
+def test_stacks_from_before_its_last_step_are_no_evidence(lone):
+    show(lone, 1, stack(below=[LOCK]), dormant=True)
+    lone.step()
+    assert (blocked_after(lone, 20), lone.standing()) == (False, [])
+
+
+def test_silence_after_lost_events_blocks_nobody(job):
+    job.enter(1, CALL, ev.STEP), job.enter(2, CALL, ev.STEP)
+    job.add(ev.Gap(t=job.now + 1, process=1, lost=9))
+    assert not blocked_after(job, 60)
+
+
+def test_a_restarted_job_that_traces_is_not_blocked_but_one_that_then_hangs_is(job):
+    job.add(*(ev.Exited(t=job.now, process=process, code=1) for process in (1, 2)))
+    job.after(2)
+    job.join(0, 11), job.join(1, 12)
+    job.enter(11, TRACE), job.enter(12, CALL, ev.STEP)
+    job.add(ev.Vitals(t=job.now, process=11, busy=True))
+    assert not blocked_after(job, 200)
+    job.add(ev.Vitals(t=job.now, process=11))
+    assert blocked_after(job, 2)
+
+
+def test_peers_get_time_to_follow_a_restarted_worker(job):
+    job.wait_in(0)
+    job.add(ev.Exited(t=job.now, process=2, code=-9))
+    assert blocked_after(job, 2)
+    job.add(ev.Process(t=job.now, process=12, host="node", pid=12, task="worker:1"))
+    assert not blocked_after(job, 55)
+    assert blocked_after(job, 10)
+
+
+@pytest.mark.parametrize("code, blocked", [(1, True), (-9, True), (0, False)])
+def test_servers_are_blocked_once_their_chief_has_died(tmp_path, code, blocked):
+    job = Simulated(tmp_path / "job.ttrace", local=[])
+    begin(job, 0, role=Role.COORDINATOR), begin(job, 1, role=Role.SERVER)
+    job.add(ev.Strategy(t=job.now, process=1, name="ParameterServerStrategy", replicas={}))
+    job.engine.model.set_open(0, [])
+    job.add(ev.Exited(t=job.now, process=1, code=code))
+    assert blocked_after(job, 2) == blocked
+
+
+@pytest.mark.parametrize("code", [0, 1, -9, -15])
+def test_a_workers_child_is_no_worker_and_no_failure(job, code):
+    own = {"t": job.now, "process": 9}
+    job.add(ev.Process(**own, host="node", pid=9, parent=1, traced=True))
+    job.add(ev.Strategy(**own, name="OneDeviceStrategy", replicas={"CPU:0": 0}), ev.Exited(**own, code=code))
+    assert job.after(2) == []
+    assert job.engine.roster.layout.workers["worker:0"].id == 1
+
+
+@pytest.mark.parametrize("waiting", [[0], []], ids=["one waits", "all in their input"])
+def test_a_hang_in_a_long_graph_loop_is_timed_from_the_last_collective(job, waiting):
+    def loop(turns):
+        began = job.now
+        for turn in range(turns):
+            job.now += 80_000
+            job.engine.add_spans(
+                [(n, REDUCE, GROUP, job.instance, turn, job.now - 9, job.now, job.now, ev.DONE) for n in (1, 2)]
+            )
+        job.instance += 1
+        return began
+
+    for _ in range(12):
+        began = loop(500)
+        job.engine.add_spans([(n, CALL, 0, 1, ev.STEP, began, 0, job.now, ev.DONE) for n in (1, 2)])
+    began = loop(100)
+    job.wait_in(*waiting)
+    job.engine.model.set_open(1, [(n, CALL, 0, 1, ev.STEP, began, 0, 0, ev.OPEN) for n in (1, 2)])
+    assert job.after(4.9) == []
+    assert len(job.after(1.1)) == 1
+
+
+@pytest.mark.tensorflow
+def test_a_real_job_is_not_ended_for_a_child_a_sleep_or_starvation_but_is_for_a_lock(jobs):
+    source = """
+        import subprocess, sys, threading
+        from setups import *
+        step = all_reduce_step(two_replicas())
+        spin = "import time\\nend = time.time() + 5\\nwhile time.time() < end: pass"
+
+        def export():
+            subprocess.run([sys.executable, "-c", spin])
+
+        def starve():
+            os.sched_setaffinity(0, {min(os.sched_getaffinity(0))})
+            hog = subprocess.Popen([sys.executable, "-c", spin])
+            os.nice(19)
+            while hog.poll() is None:
+                pass
+
+        def train_then(pause):
+            step(), step(), step()
+            pause()
+
+        train_then(export)
+        train_then(lambda: time.sleep(4))
+        train_then(starve)
+        print("survived", flush=True)
+        train_then(threading.Event().wait)
+    """
+    run = jobs.run(
+        [sys.executable, write_script(jobs.folder, source)],
+        "--stall-after",
+        1,
+        "--kill-after",
+        0,
+        "--on-finding",
+        "cat >> paged",
+    )
+    assert (run.finish(), run.stdout) == (124, "survived\n")
+    findings = run.recording().roster.findings()
+    assert [finding.kind for finding in findings if finding.severity != "note"] == [Kind.NO_PROGRESS]
+    assert {finding.kind for finding in findings} == {Kind.NO_PROGRESS, Kind.LONG_PAUSE}
+    seen = {party.occupation for finding in run.recording().roster.finding_versions for party in finding.culprits}
+    assert {"child", "sleep", "starved", "lock"} <= seen
+    assert run.wait(lambda: (jobs.folder / "paged").read_text()).count("\n") == 1
