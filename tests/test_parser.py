@@ -16,7 +16,6 @@ from tracetui.collector.spool.parser import SpoolParser
 from tracetui.collector.spool.site_ids import SiteIds
 from tracetui.events import types as ev
 from tracetui.job.log_modules import wanted_log_modules
-from tracetui_probes.masking import mask_command, mask_credentials, mask_source, mask_values
 from tracetui_probes.native_log import MessageFilter
 
 HIDDEN_MODULES = list(wanted_log_modules())
@@ -186,48 +185,6 @@ def test_progress_bars_do_not_flood_the_recording(tmp_path):
     (tmp_path / "log").write_bytes(b"start\r\n" + b"".join(b"\r%d/500" % n for n in range(501)) + b"\nbad \xff byte")
     (output,) = OutputFile("worker:0", str(tmp_path / "log")).read(T0, last=True)
     assert output.lines == ["start", "500/500", "bad \ufffd byte"]
-
-
-@pytest.mark.parametrize(
-    "command",
-    [
-        ["--password", "S3"],
-        ["--hf-token=S3"],
-        ["AWS_SECRET_ACCESS_KEY=S3"],
-        ["sh", "-c", "train --api_key S3"],
-        ["http://a:S3@b"],
-    ],
-)
-def test_credentials_are_masked(command):
-    assert "S3" not in " ".join(mask_command(command))
-
-
-def test_ordinary_text_and_shapes_are_kept_but_values_are_not():
-    assert (
-        mask_credentials("train.py --tokenizer bert --max-tokens 512") == "train.py --tokenizer bert --max-tokens 512"
-    )
-    assert (
-        mask_values("shape [2,5] got tf.Tensor([1.5 2.5], shape=(2,)) [0.25 3.0]")
-        == "shape [2,5] got … shape=(2,)) […]"
-    )
-
-
-@pytest.mark.parametrize(
-    "line",
-    [
-        'wandb.login(key="S3")',
-        'os.environ.setdefault("HF_TOKEN", "S3")',
-        "password: str = 'S3'",
-        'DB_PASS = "S3"',
-        "connect()  # password: S3",
-        "    upload --api-key S3",
-        'url = "https://store/blob?sig=S3"',
-    ],
-)
-def test_secrets_in_source_lines_are_masked(line):
-    assert "S3" not in mask_source(line)
-    assert mask_source('token = reduce(os.environ["HF_TOKEN"])') == 'token = reduce(os.environ["HF_TOKEN"])'
-    assert mask_values("Label values: 7770 7771 7772") == "Label values: …"
 
 
 @pytest.mark.parametrize(

@@ -85,7 +85,7 @@ def own_claim(roster: Roster) -> Claim:
     members = roster.members.values()
     declared = {member.task.name for member in members if member.task}
     cluster = roster.layout.cluster or job.cluster
-    attempt = ev.stable_id(job.host, job.t, job.command)
+    attempt = ev.stable_id(job.host, job.t)  # not the command, which could be guessed back from a shared copy
     job_id = ev.stable_id(attempt)
     if cluster:
         host, port = _anchor(cluster)

@@ -34,6 +34,9 @@ KillAfter = Annotated[str | None, Option(metavar="SECONDS", help="End a job that
 SizeLimit = Annotated[str, Option(metavar="SIZE", help="Past this, old detail gives way to summaries.")]
 Files = Annotated[list[Path], Argument(metavar="FILE...", help="Several hosts' recordings are merged.")]
 Target = Annotated[Path, Option("--output", "-o", metavar="FILE", help="A new file.")]
+KeepText = Annotated[
+    bool, Option("--keep-text", help="Keep strings, comments, option values and error messages, which may be secret.")
+]
 _DEFAULT_SIZE = f"{DEFAULT_SIZE_LIMIT >> 20}M"
 
 
@@ -167,19 +170,19 @@ def dump(
 
 
 @app.command()
-def export(files: Files, target: Target) -> None:
+def export(files: Files, target: Target, keep_text: KeepText = False) -> None:
     """Write a trace that Perfetto opens."""
     from tracetui.cli.commands.files import export
 
-    export(files, target)
+    export(files, target, keep_text)
 
 
 @app.command()
-def share(files: Files, target: Target) -> None:
-    """Copy a recording without the job's output."""
+def share(files: Files, target: Target, keep_text: KeepText = False) -> None:
+    """Copy a recording, with only what is safe to post."""
     from tracetui.cli.commands.files import share
 
-    share(files, target)
+    share(files, target, keep_text)
 
 
 @app.command()

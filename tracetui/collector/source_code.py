@@ -9,14 +9,13 @@ from collections.abc import Callable
 from functools import lru_cache
 from pathlib import Path
 
+from tracetui.collector.source_text import SourceText
 from tracetui.errors import tolerating
 from tracetui.events import types as ev
 from tracetui_probes.frames import is_user_file
-from tracetui_probes.masking import mask_source
 
 CONTEXT_LINES = 3
 MOST_FILE_BYTES = 2 << 20
-MOST_LINE_CHARACTERS = 300
 _Node = ast.Call | ast.If | ast.For | ast.While
 
 
@@ -28,13 +27,13 @@ class _File:
     """A source file's lines, and its calls, branches and loops."""
 
     def __init__(self, text: str) -> None:
-        self.lines = text.removesuffix("\n").split("\n") if text else []
-        self._nodes: list[_Node] = []
+        text = text.replace("\r\n", "\n").replace("\r", "\n")  # a notebook's cell comes as it was typed
+        nodes: list[ast.AST] = []
         with tolerating(SyntaxError, ValueError, RecursionError, MemoryError), warnings.catch_warnings(action="ignore"):
-            self._nodes = [node for node in ast.walk(ast.parse(text)) if isinstance(node, _Node)]
-
-    def text(self, line: int) -> str:
-        return mask_source(self.lines[line - 1][:MOST_LINE_CHARACTERS].rstrip()) if 0 < line <= len(self.lines) else ""
+            nodes = list(ast.walk(ast.parse(text)))
+        self._nodes = [node for node in nodes if isinstance(node, _Node)]
+        with warnings.catch_warnings(action="ignore"):
+            self.text = SourceText(text, nodes)
 
     def frame(self, file: str, line: int, function: str) -> ev.Frame:
         around = [node for node in self._nodes if node.lineno <= line <= (node.end_lineno or 0)]  # outermost first
@@ -46,10 +45,11 @@ class _File:
             file,
             line,
             function,
-            text=self.text(line).strip(),
+            text=self.text.masked(line).strip(),
             call=hashlib.blake2b(ast.dump(call).encode(), digest_size=4).hexdigest() if call else "",
             arms=tuple((n.lineno, _covers(n.body, line)) for n in branches if _covers(n.body + n.orelse, line)),
             loop_end=(loops[-1].end_lineno or 0) if loops else 0,
+            harmless=self.text.harmless(line).strip(),
         )
 
 
@@ -80,8 +80,9 @@ class Sources:
         if path not in self._files:
             self._files[path] = _File(_read(self._cwd / path))
         file = self._files[path]
-        nearby = range(max(line - CONTEXT_LINES, 1), min(line + CONTEXT_LINES, len(file.lines)) + 1)
-        if new := {number: file.text(number) for number in nearby if number not in self._recorded[path]}:
+        nearby = range(max(line - CONTEXT_LINES, 1), min(line + CONTEXT_LINES, len(file.text.lines)) + 1)
+        if new := {number: file.text.masked(number) for number in nearby if number not in self._recorded[path]}:
             self._recorded[path].update(new)
-            self._emit(ev.Source(t=ev.now(), file=path, lines=new))
+            harmless = {number: file.text.harmless(number) for number in new}
+            self._emit(ev.Source(t=ev.now(), file=path, lines=new, harmless=harmless))
         return file.frame(path, line, function)

@@ -32,6 +32,8 @@ Count = Annotated[int, Meta(ge=0, le=2**62)]
 Shape = Annotated[tuple[Annotated[int, Meta(ge=-1, le=2**62)] | None, ...], Meta(max_length=254)] | None
 CollectiveKey = tuple[int, int, int]
 """Group, instance and repeat."""
+LEFT_OUT = "…"
+"""Stands for the job's own text, where that is not kept."""
 
 
 def now() -> int:
@@ -89,6 +91,8 @@ class Frame(Struct, array_like=True, frozen=True, omit_defaults=True):
     loop_end: int = 0
     """The last line of the innermost enclosing loop."""
     user: bool = True
+    harmless: str = ""
+    """The text without its strings and comments, or empty if that is not known."""
 
 
 Frames = tuple[Frame, ...]
@@ -118,6 +122,8 @@ class Job(Event, kw_only=True):
     scheduler_job: str = ""
     cluster: dict[str, str] = {}
     """From TF_CONFIG, which is known long before a strategy states it."""
+    redacted: bool = False
+    """This is a shared copy, without the job's own text."""
 
 
 class Identity(Event, kw_only=True):
@@ -197,6 +203,7 @@ class Milestone(ProcessEvent, kw_only=True):
 
 class Limitation(ProcessEvent, kw_only=True):
     text: str
+    """Our own words. Shared copies keep them, so they never quote the job."""
 
 
 class Raised(ProcessEvent, kw_only=True):
@@ -250,6 +257,8 @@ class Stacks(ProcessEvent, kw_only=True):
 class Source(Event, kw_only=True):
     file: str
     lines: dict[int, str]
+    harmless: dict[int, str] = {}
+    """The same lines without their strings and comments."""
 
 
 class Ports(Event, kw_only=True):
@@ -339,6 +348,16 @@ class Party(Struct, omit_defaults=True):
     occupation: OccupationKind | None = None
 
 
+class HarmlessWords(Struct):
+    """A finding, worded without any of the job's own text."""
+
+    summary: str
+    advice: str
+    evidence: list[str]
+    doing: list[str]
+    """For each culprit, and then for each who waits."""
+
+
 class Finding(Event, kw_only=True):
     """One version of a finding; a later one with the same id replaces it."""
 
@@ -355,6 +374,7 @@ class Finding(Event, kw_only=True):
     cleared: Time | None = None
     collective: tuple[Id, int, Count] | None = msgspec.field(default=None, name="meeting")
     """The key of the collective that it is about."""
+    harmless: HarmlessWords | None = None
 
 
 EVENT_TYPES = {kind for kind in (*Event.__subclasses__(), *ProcessEvent.__subclasses__()) if kind is not ProcessEvent}

@@ -167,6 +167,9 @@ def caveats(moment: Moment) -> Iterator[Caveat]:
     if damage := recording.damage:
         sentence = f"The recording is damaged in {wording.plural(len(damage), 'place')}, so counts may be too low."
         yield Caveat("damaged", f"{sentence} At byte {min(damage):,}, {damage[min(damage)]}.")
+    if len(recording.files) > 1 and any(job.redacted for job in roster.jobs):
+        sentence = "Shared copies lack text that diagnosis reads, so this merged verdict may be wrong."
+        yield Caveat("merged from copies", f"{sentence} Give the originals to one `tracetui share`.")
     if lost := roster.dropped:
         yield Caveat(f"{lost:,} lost", f"{wording.plural(lost, 'event')} lost, so counts may be too low.")
     if roster.trimmed:

@@ -89,5 +89,5 @@ def dump(pids: list[int], native: bool) -> None:
     for member in members:
         if model.stacks[member.id][-1].threads:
             lines = [occupations.advice(member.worker, occupation_of(job, member))]
-            lines += [f"  {line}" for line in occupations.evidence(symptoms_of(job, member))]
+            lines += [f"  {line}" for line in occupations.evidence(symptoms_of(job, member), quote=str)]
             console.print(Text(wording.printable("\n".join(lines))))

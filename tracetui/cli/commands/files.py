@@ -4,19 +4,20 @@ from __future__ import annotations
 
 import json
 import os
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import BinaryIO
 
+from tracetui.analysis import sharing
 from tracetui.analysis.opening import open_recordings
 from tracetui.cli.terminal import progress_bar
 from tracetui.errors import UserError, say
 from tracetui.events import types as ev
 from tracetui.job import paths
 from tracetui.job.control import running_jobs
-from tracetui.recording.blocks import BlockKind
 from tracetui.recording.reader import Recording
+from tracetui.views.inventory import inventory_lines
 
 
 def open_files(files: list[Path]) -> Recording:
@@ -63,23 +64,29 @@ def _new_file(path: Path) -> Iterator[BinaryIO]:
         raise
 
 
-def export(files: list[Path], target: Path) -> None:
+def _say_unreadable(reasons: Iterable[str]) -> None:
+    for what in sorted(set(reasons)):
+        say(f"part of the recording is left out: {what}")
+
+
+def export(files: list[Path], target: Path, keep_text: bool) -> None:
     from tracetui.views.perfetto import export as write_trace
 
-    recording = open_files(files)
-    with _new_file(target) as file, progress_bar("Exporting") as advance:
-        write_trace(recording, file, advance)
-    for what in sorted(set(recording.damage.values())):
-        say(f"part of the recording is left out: {what}")
+    recording, unreadable = open_files(files), set[str]()
+    with _new_file(target) as file:
+        if not keep_text:
+            with progress_bar("Copying") as advance:
+                recording, inventory = sharing.redacted(recording, advance)
+            unreadable = inventory.unreadable
+        with progress_bar("Exporting") as advance:
+            write_trace(recording, file, advance)
+    _say_unreadable([*unreadable, *recording.damage.values()])
     say(f"wrote {target}; open it at https://ui.perfetto.dev")
 
 
-def share(files: list[Path], target: Path) -> None:
+def share(files: list[Path], target: Path, keep_text: bool) -> None:
     recording = open_files(files)
-    with _new_file(target) as file:
-        file.write(recording.header)
-        file.writelines(recording.stored(block) for block in recording.in_order() if block.kind != BlockKind.OUTPUT)
-    say(
-        f"wrote {target}, without the job's output. It still holds the command, host names, "
-        f"paths and cited source lines."
-    )
+    with _new_file(target) as file, progress_bar("Copying") as advance:
+        inventory = sharing.write_copy(recording, file, keep_text, advance)
+    _say_unreadable(inventory.unreadable)
+    say("\n".join([f"wrote {target}, which holds:", *inventory_lines(inventory, keep_text)]))

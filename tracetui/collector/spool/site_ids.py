@@ -112,7 +112,9 @@ class SiteIds:
         return self._publish(site)
 
     def _publish(self, site: ev.Site) -> int:
-        identity = ev.stable_id(replace(site, t=0, id=0))
+        # Shared copies keep ids, and a string in the source could be guessed back from a hash of it.
+        frames = tuple(replace(frame, text="", call="") for frame in site.frames)
+        identity = ev.stable_id(replace(site, t=0, id=0, frames=frames))
         if identity not in self._published:
             self._published.add(identity)
             self.emit(replace(site, id=identity))

@@ -42,7 +42,8 @@ class SlowStart(Fact):
     addresses: dict[str, str] = field(default_factory=dict)
     """Of the tasks that never started, or that are not observed."""
     late: dict[str, Occupation] = field(default_factory=dict)
-    proxies: dict[Span, str] = field(default_factory=dict)
+    proxies: dict[Span, tuple[str, str]] = field(default_factory=dict)
+    """A variable, and its value."""
 
 
 def _tasks(job: Snapshot) -> dict[Member, Task]:
@@ -95,13 +96,13 @@ def specs_differ(job: Snapshot) -> Iterator[SpecsDiffer]:
         )
 
 
-def _proxy(task: Task) -> str:
+def _proxy(task: Task) -> tuple[str, str] | None:
     """The variable that sends this task's gRPC traffic to a proxy, if any."""
     name = next((name for name in ("grpc_proxy", "https_proxy", "http_proxy") if name in task.proxies), "")
     exempt = [e.strip().lower() for e in task.proxies.get("no_grpc_proxy", task.proxies.get("no_proxy", "")).split(",")]
     hosts = {address.rpartition(":")[0].lower() for address in task.cluster.values()}
     covered = all(any(entry and host.endswith(entry) for entry in exempt) for host in hosts)
-    return f"{name}={task.proxies[name]}" if name and not covered else ""
+    return (name, task.proxies[name]) if name and not covered else None
 
 
 def _starting(job: Snapshot) -> dict[Span, Task]:

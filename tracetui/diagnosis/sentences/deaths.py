@@ -92,7 +92,7 @@ def _ended(fact: Ended, say: Narrator) -> Words:
     if fact.exit and fact.exit.memory:
         evidence.append(f"It last held {wording.size(fact.exit.memory)} of memory.")
     if fatal := member.milestones.get(MilestoneKind.FATAL):
-        evidence.append(f"TensorFlow: {fatal.detail}")
+        evidence.append(f"TensorFlow: {say.quote(fatal.detail)}")
     advice = _EXIT_ADVICE.get(fact.kind) or _who_killed(fact.exit)
     return Words(summary, advice, [say.party(member.worker, how, fact.frames)], affected, evidence)
 
@@ -106,13 +106,14 @@ def _raised(fact: Raised, say: Narrator) -> Words:
     advice = "Fix that error first."
     if affected:
         advice += " The other workers' errors and waits follow from it."
-    cause, advice = _CAUSE_AND_ADVICE.get(fact.kind, (error.message[:200], advice))
+    message = say.quote(error.message)
+    cause, advice = _CAUSE_AND_ADVICE.get(fact.kind, (message[:200], advice))
     return Words(
         f"{wording.listed(fact.alike)} raised {error.exception}{wording.at(error.frames)}: {cause}".removesuffix(": "),
         advice,
         [say.party(worker, f"raised {own.exception}", nearest(own.frames)) for worker, own in fact.alike.items()],
         affected,
-        [f"{error.exception}: {error.message[:600]}"] if cause != error.message else [],
+        [f"{error.exception}: {message[:600]}"] if cause != message else [],
     )
 
 
@@ -128,5 +129,5 @@ def _uneven_calls(fact: Raised, uneven: ev.UnevenCalls, say: Narrator) -> Words:
         "and not return early.",
         minority,
         majority,
-        [f"{fact.error.exception}: {fact.error.message[:300]}"],
+        [f"{fact.error.exception}: {say.quote(fact.error.message[:300])}"],
     )

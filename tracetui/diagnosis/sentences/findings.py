@@ -11,35 +11,49 @@ from tracetui.diagnosis import thresholds
 from tracetui.diagnosis.facts import CollectiveFact, Incident
 from tracetui.diagnosis.rules.deaths import Death
 from tracetui.diagnosis.sentences import deaths, divergence, hangs, notes, startup, waiting  # noqa: F401 (they register)
-from tracetui.diagnosis.sentences.narrator import Narrator, words_for
-from tracetui.events.types import Finding, Party
+from tracetui.diagnosis.sentences.narrator import Narrator, Words, words_for
+from tracetui.events.types import LEFT_OUT, Finding, HarmlessWords, Party
 from tracetui.model.roster import Roster
 
 
-def finding_of(incident: Incident, roster: Roster, now: int) -> Finding:
+def _words(incident: Incident, roster: Roster, now: int, quoting: bool) -> Words:
     cause, sequel = incident.cause, incident.sequel
-    words = words_for(cause, Narrator(roster, sequel.began if sequel else now))
-    evidence, spans = list(words.evidence), cause.needed_in if isinstance(cause, Death) else []
+    say = Narrator(roster, sequel.began if sequel else now, quoting)
+    words = words_for(cause, say)
+    evidence = list(words.evidence)
+    if isinstance(cause, CollectiveFact) and cause.abort:
+        evidence.append(f"TensorFlow: {say.quote(cause.abort[:400])}")
+    if sequel:
+        evidence.append(f"What followed: {words_for(sequel, Narrator(roster, now, quoting)).summary}")
+    most = thresholds.MOST_PARTIES
+    return words._replace(culprits=words.culprits[:most], waiting=words.waiting[:most], evidence=evidence)
+
+
+def _harmless_words(incident: Incident, roster: Roster, now: int) -> HarmlessWords:
+    words = _words(incident, roster, now, quoting=False)
+    evidence = [line for line in words.evidence if line != LEFT_OUT]
+    doing = [party.doing for party in (*words.culprits, *words.waiting)]
+    return HarmlessWords(words.summary, words.advice, evidence, doing)
+
+
+def finding_of(incident: Incident, roster: Roster, now: int) -> Finding:
+    cause, words = incident.cause, _words(incident, roster, now, quoting=True)
+    spans = cause.needed_in if isinstance(cause, Death) else []
     if isinstance(cause, CollectiveFact):
         spans = cause.spans
-        if cause.abort:
-            evidence.append(f"TensorFlow: {cause.abort[:400]}")
-    if sequel:
-        evidence.append(f"What followed: {words_for(sequel, Narrator(roster, now)).summary}")
-    culprits, affected = _with_few_lines(
-        words.culprits[: thresholds.MOST_PARTIES], words.waiting[: thresholds.MOST_PARTIES]
-    )
+    culprits, affected = _with_few_lines(words.culprits, words.waiting)
     return Finding(
         t=now,
         kind=cause.kind,
         severity=incident.severity,
         summary=words.summary,
         advice=words.advice,
-        evidence=evidence,
+        evidence=list(words.evidence),
         culprits=culprits,
         waiting=affected,
         began=cause.began,
         collective=spans[0].key if spans else None,
+        harmless=_harmless_words(incident, roster, now),
     )
 
 

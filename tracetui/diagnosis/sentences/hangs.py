@@ -44,11 +44,11 @@ def _unfinished(fact: Unfinished, say: Narrator) -> Words:
 def _standstill(fact: Standstill, say: Narrator) -> Words:
     waited, first = say.since(fact.began), fact.occupations[0]
     summary = f"no member has made progress for {waited}, and no collective is pending"
-    advice, evidence = occupations.advice(first.member.worker, first), occupations.evidence(fact.symptoms)
+    advice, evidence = occupations.advice(first.member.worker, first), occupations.evidence(fact.symptoms, say.quote)
     if fact.xla_warning:
         summary = f"an XLA collective has been stuck for {waited}"
         advice = "Not every device reached it. Run once with jit_compile=False, which shows who is missing."
-        evidence.insert(0, f"XLA: {fact.xla_warning}")
+        evidence.insert(0, f"XLA: {say.quote(fact.xla_warning)}")
     elif fact.nccl:
         summary = f"the step has been stuck in NCCL's {gpus.STAGES[fact.nccl.stage]} for {waited}"
         advice = gpus.nccl_advice(fact.nccl)

@@ -14,7 +14,7 @@ from tracetui.diagnosis.occupation import Occupation
 from tracetui.diagnosis.sentences import occupations
 from tracetui.diagnosis.thresholds import MOST_PARTIES
 from tracetui.events.kinds import SiteKind
-from tracetui.events.types import Frames, Party, Site, Span
+from tracetui.events.types import LEFT_OUT, Frames, Party, Site, Span
 from tracetui.model.roster import Lane, Roster, in_order
 
 SAME_STEPS = (
@@ -43,10 +43,16 @@ class Words(NamedTuple):
 class Narrator:
     """Names the members and places of a job, at one time."""
 
-    def __init__(self, roster: Roster, now: int) -> None:
+    def __init__(self, roster: Roster, now: int, quoting: bool = True) -> None:
+        """Without `quoting`, the words are fit for a shared copy."""
         self.roster = roster
         self.layout = roster.layout
         self._now = now
+        self._quoting = quoting
+
+    def quote(self, text: str) -> str:
+        """Any text that is not ours must pass through here: messages, and the values of variables."""
+        return text if self._quoting or not text else LEFT_OUT
 
     def site(self, span: Span) -> Site:
         return self.roster.site(span.site)
@@ -85,7 +91,8 @@ class Narrator:
 
     def describe(self, span: Span) -> str:
         site = self.site(span)
-        return f"{wording.operation(site)} ({wording.purpose(site)})" if site.purpose else wording.operation(site)
+        purpose = wording.purpose(site) if self._quoting else site.purpose  # a variable's name is the job's text
+        return f"{wording.operation(site)} ({purpose})" if site.purpose else wording.operation(site)
 
     def at(self, span: Span) -> str:
         return wording.at(cited(self.site(span)))

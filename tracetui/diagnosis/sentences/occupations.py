@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 from tracetui.diagnosis import wording
@@ -97,17 +98,16 @@ def advice(name: str, occupation: Occupation) -> str:
     return f"{name} {doing(occupation)}{wording.at(occupation.frames)}. {remedy}"
 
 
-def evidence(symptoms: Symptoms) -> list[str]:
+def evidence(symptoms: Symptoms, quote: Callable[[str], str]) -> list[str]:
     lines = []
     if symptoms.moved is not None:
         moved = "moved" if symptoms.moved else "did not move"
         cpu = "uses the CPU" if symptoms.busy else "uses almost no CPU"
         lines.append(f"{symptoms.member.worker} {moved} between two stack samples, and {cpu}.")
     if symptoms.stacks_problem:
-        lines.append(symptoms.stacks_problem)
+        lines.append(quote(symptoms.stacks_problem))
     for error in symptoms.errors:
         what = "One of its threads died" if error.fate == Fate.THREAD else "Earlier, a TensorFlow call failed"
-        lines.append(
-            f"{what} with {error.exception}{wording.at(error.frames)}: {error.message[:200]}".removesuffix(": ")
-        )
+        message = quote(error.message[:200])
+        lines.append(f"{what} with {error.exception}{wording.at(error.frames)}: {message}".removesuffix(": "))
     return lines

@@ -51,7 +51,7 @@ def _slow_start(fact: SlowStart, say: Narrator) -> Words:
         error = dead.error(Fate.UNCAUGHT)
         how = wording.exit_status(dead.exit.code if dead.exit else None)
         if error:
-            how = f"raised {error.exception}: {error.message[:200]}"
+            how = f"raised {error.exception}: {say.quote(error.message[:200])}"
         summary, advice = f"{dead.worker} {how} before it joined; {who}", _CHECK_THE_LAUNCH
         culprits = [say.party(dead.worker, how, nearest(error.frames) if error else ())]
     elif fact.kind == FindingKind.TASK_NEVER_STARTED:
@@ -63,7 +63,8 @@ def _slow_start(fact: SlowStart, say: Narrator) -> Words:
         advice = occupations.advice(*next(iter(fact.late.items())))
         culprits = [say.occupied(name, occupation) for name, occupation in fact.late.items()]
     elif fact.proxies:
-        proxy = next(iter(fact.proxies.values()))
+        variable, value = next(iter(fact.proxies.values()))
+        proxy = f"{variable}={say.quote(value)}"
         summary = f"the tasks cannot reach each other, probably because gRPC obeys {proxy}; {who}"
         advice = "Unset http_proxy, https_proxy and grpc_proxy for the job, or list every task's host in no_proxy."
         culprits = [

@@ -34,7 +34,7 @@ def _absent(fact: Absent, say: Narrator) -> Words:
         after = f" after {wording.plural(fact.steps_before_leaving, 'step')}" if fact.steps_before_leaving else ""
         now = occupations.doing(first) + wording.at(first.frames)
         advice = f"{worker} left the loop early{after}, and is at a later line: it {now}. {SAME_STEPS}"
-    evidence = [_arrived(fact, say), *occupations.evidence(fact.symptoms), *gpus.evidence(fact.gpus)]
+    evidence = [_arrived(fact, say), *occupations.evidence(fact.symptoms, say.quote), *gpus.evidence(fact.gpus)]
     if fact.unobserved:
         evidence.append(f"{wording.has(say.names(fact.unobserved), 'is', 'are')} not observed.")
     return Words(
