@@ -1,13 +1,17 @@
 import signal
+import sys
 from contextlib import closing, suppress
 
 import pytest
 from harness import Jobs, failed_rules
 from hypothesis import settings
+from stand_in import StandInGpus
 
+from tracetui.cli.demos import stand_in_gpus
 from tracetui.errors import UserError
 from tracetui.recording.reader import Recording
 
+pytest.register_assert_rewrite("case_checks")
 settings.register_profile("quick", derandomize=True, max_examples=100, deadline=None, database=None)
 settings.register_profile("long", max_examples=20_000, deadline=None)
 settings.load_profile("quick")
@@ -25,3 +29,13 @@ def jobs(tmp_path):
     for path in tmp_path.rglob("*.ttrace"):  # a rule that raises harms no job, so nothing else would show it
         with suppress(UserError), closing(Recording(path)) as recording:
             assert failed_rules(recording.roster) == []
+
+
+@pytest.fixture(scope="session")
+def stand_in_libraries():
+    return stand_in_gpus.build(sys.executable)
+
+
+@pytest.fixture
+def gpus(stand_in_libraries, tmp_path):
+    return StandInGpus(stand_in_libraries, tmp_path)

@@ -1,69 +1,96 @@
-"""nvidia-ml-py against a stand-in for NVIDIA's library, under a real collector and job."""
+"""nvidia-ml-py on stand-in GPUs, under a real collector and job."""
 
-import subprocess
+import json
+import sys
 
 import pytest
-from harness import ROOT
+from harness import write_script
 from simulated import Simulated, blamed
 
 from tracetui.events import types as ev
 from tracetui.recording.blocks import BlockKind
 
-# The job logs the lines with which TensorFlow announces its GPUs.
 JOB = """
-    import ctypes
     from setups import *
-    import tensorflow
-    libc = ctypes.CDLL(None)
-    for n in range(5):
-        line = (f"I0000 00:00:{time.time():.6f} 1 gpu_device.cc:1] Created device /job:localhost/replica:0/task:0/device:GPU:{n} "
-                f"with 9 MB memory:  -> device: {n}, name: Stand-in, pci bus id: 0000:{n}a:00.0, compute capability: 9.0\\n")
-        libc.fputs(line.encode(), ctypes.c_void_p.in_dll(libc, "stderr"))
+    os.environ.pop("FAKEGPU_NVML", None)  # that is the collector's: TensorFlow finds no GPU without NVML
+    import tensorflow as tf
+    tf.config.list_logical_devices("GPU")
     wait_for("finish")
+"""
+SAMPLE_ONCE = """
+    import sys, msgspec, pynvml
+    from tracetui.collector.gpus import find_gpus
+    exec(sys.argv[1])
+    print(msgspec.json.encode(find_gpus("")[0].sample()).decode())
 """
 
 
-@pytest.fixture
-def stand_in(tmp_path):
-    subprocess.run(
-        ["cc", "-shared", "-fPIC", "-o", tmp_path / "libnvidia-ml.so.1", ROOT / "tests/jobs/nvml.c"], check=True
-    )
-    visible = "0,1,MIG-100,3,4"
-    return {"LD_LIBRARY_PATH": tmp_path, "NVML_BREAKS_WHEN": tmp_path / "break", "CUDA_VISIBLE_DEVICES": visible}
-
-
 def latest(recording):
-    return {
-        sample.address[5]: sample for sample in reversed(list(recording.events_before(BlockKind.GPUS, recording.end)))
-    }
+    """By the GPU's number, which is a digit of its PCI address."""
+    samples = reversed(list(recording.events_before(BlockKind.GPUS, recording.end)))
+    return {int(sample.address[5]): sample for sample in samples}
 
 
 @pytest.mark.tensorflow
-def test_each_gpu_is_sampled_and_no_fault_stops_the_others(jobs, stand_in):
-    run = jobs.trace(JOB, env=stand_in)
-    run.wait_on(lambda recording: len(latest(recording)) == 5 and latest(recording)["0"].nvlink_rate is not None)
-    healthy, hot, mig = (latest(run.recording())[n] for n in "012")
-    assert (healthy.utilisation, healthy.memory_used, healthy.watts, healthy.celsius) == (100, 30 << 30, 250, 60)
-    assert (healthy.throttles, healthy.xids, healthy.pcie_rate, healthy.no_peer_access) == (
-        [],
-        [],
-        20_480,
-        ["0000:1a:00.0"],
-    )
-    assert (hot.throttles, hot.xids, hot.ecc_errors, hot.nvlink_rate) == (["thermal"], [63], 2, None)
-    assert (mig.utilisation, mig.instances) == (None, ["MIG-100"])
-    run.tell("break")
-    run.wait_on(lambda recording: [latest(recording)[n].fault for n in "034"] == ["", "lost", "not answering"])
+def test_each_gpu_of_the_job_is_sampled_and_no_fault_stops_the_others(jobs, gpus):
+    before = "hot:1, no-peers:1, xid:1:63, ecc:1:2, ecc:3:1"
+    run = jobs.trace(JOB, env=gpus.machine(6, before, FAKEGPU_MIG=2, CUDA_VISIBLE_DEVICES="0,1,MIG-2-1,3,4"))
+
+    def has_settled(recording):
+        samples = latest(recording)
+        return len(samples) == 5 and samples[0].nvlink_rate is not None and samples[2].memory_total == 2 << 30
+
+    run.wait_on(has_settled)  # the MIG instance has 2 GiB, and its parent 4
+    healthy, hot, mig = (latest(run.recording())[n] for n in range(3))
+    assert (healthy.utilisation, healthy.memory_total, healthy.watts, healthy.celsius) == (0, 2 << 30, 250, 60)
+    assert (healthy.throttles, healthy.xid_count, healthy.ecc_errors, healthy.pcie_rate) == ([], 0, 0, 20_480)
+    assert (hot.throttles, hot.xids, hot.xid_count, hot.ecc_errors, hot.nvlink_rate) == (["thermal"], [63], 1, 2, None)
+    assert (mig.utilisation, mig.instances) == (None, ["MIG-2-0", "MIG-2-1"])
+    assert "0000:0a:00.0" in hot.no_peer_access
+
+    gpus.fault(", ".join(["lost:3", "silent:4", "xid:3:79", "ecc:1:3", *["xid:1:48"] * 10]))
+    run.wait_on(lambda recording: [latest(recording)[n].fault for n in (0, 3, 4)] == ["", "lost", "not answering"])
+    hot, lost = (latest(run.recording())[n] for n in (1, 3))
+    assert (hot.xids, hot.xid_count, hot.ecc_errors) == ([48] * 8, 11, 5)
+    assert (lost.xids, lost.xid_count, lost.ecc_errors) == ([79], 1, 1)
+
+    gpus.fault("")
+    run.wait_on(lambda recording: not any(sample.fault for sample in latest(recording).values()))
     run.tell("finish")
     assert (run.finish(), run.report()["state"]) == (0, "finished")
 
 
 @pytest.mark.tensorflow
-def test_no_driver_is_a_note(jobs, stand_in):
-    run = jobs.trace(JOB, env=stand_in | {"NVML_NO_DRIVER": 1})
+def test_no_driver_is_a_note(jobs, gpus):
+    run = jobs.trace(JOB, env=gpus.machine(1, FAKEGPU_NVML="absent"))
     run.wait(lambda: "GPUs are not monitored: Driver Not Loaded" in run.stderr)
     run.tell("finish")
     assert run.finish() == 0
+
+
+NO_DEPRECATED = "del pynvml.nvmlDeviceGetTemperature, pynvml.nvmlDeviceGetCurrentClocksThrottleReasons"
+NO_SUCCESSORS = "del pynvml.nvmlDeviceGetTemperatureV, pynvml.nvmlDeviceGetCurrentClocksEventReasons"
+
+
+@pytest.mark.parametrize(
+    "driver, change_to_binding, blank",
+    [
+        ("new", NO_DEPRECATED, []),
+        ("old", "", []),
+        ("old", NO_SUCCESSORS, []),
+        ("new", NO_SUCCESSORS, ["celsius", "throttles"]),
+        ("old", NO_DEPRECATED, ["celsius", "throttles"]),
+        ("", "del pynvml.NVML_VOLATILE_ECC, pynvml.nvmlEventSetCreate", ["ecc_errors", "xids"]),
+        ("", "pynvml.nvmlDeviceGetPowerUsage = lambda handle: 1 / 0", ["watts"]),
+    ],
+)
+def test_a_missing_function_leaves_only_its_reading_blank(jobs, gpus, driver, change_to_binding, blank):
+    command = [sys.executable, write_script(jobs.folder, SAMPLE_ONCE), change_to_binding]
+    run = jobs.start(command, env=gpus.machine(1, "hot, ecc, xid", FAKEGPU_NVML=driver))
+    assert run.finish() == 0, run.stderr
+    sample = json.loads(run.stdout)
+    whole = {"fault": None, "celsius": 91, "throttles": ["thermal"], "ecc_errors": 1, "xids": [79], "watts": 250}
+    assert {name: sample.get(name) for name in whole} == whole | dict.fromkeys(blank)
 
 
 @pytest.mark.parametrize(

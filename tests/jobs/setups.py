@@ -1,5 +1,6 @@
 """What the tests' training scripts share."""
 
+import ctypes
 import os
 import time
 
@@ -43,3 +44,8 @@ def run_until(name, step, pause=0.01):
         steps += 1
         time.sleep(pause)
     return steps
+
+
+def gpu_fault(faults):
+    """Replaces the faults of the stand-in GPUs, for every process on them."""
+    ctypes.CDLL("libcuda.so.1").fakegpu_fault(faults.encode())

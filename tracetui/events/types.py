@@ -115,6 +115,8 @@ class Job(Event, kw_only=True):
     interactive: bool = False
     """A notebook or pooled worker, where doing nothing is normal."""
     stall_after: Count = 0
+    simulated: bool = False
+    """A demo on stand-in GPUs."""
     booted: Count = 0
     """In Unix seconds. With the host's name, it tells which recordings share a clock."""
     addresses: list[str] = []
@@ -326,7 +328,11 @@ class GpuSample(Event, kw_only=True):
     celsius: Count | None = None
     throttles: list[str] = []
     xids: list[int] = []
+    """The latest few, oldest first."""
+    xid_count: Count = 0
+    """How many there have been since sampling began. What it has grown by is the new end of `xids`."""
     ecc_errors: Count | None = None
+    """Uncorrected ones since the driver was loaded, so the first sample's are from before the job."""
     pcie_rate: Count | None = None
     nvlink_rate: Count | None = None
     no_peer_access: list[str] = []
