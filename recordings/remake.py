@@ -2,6 +2,7 @@
 
 They are real runs. Only this machine's paths, host name and addresses are replaced.
 The scenario `format` makes the sample of the current format version, in tests/formats/.
+The samples of the GPU demos go into the package, which replays them where it cannot build stand-in GPUs.
 """
 
 import json
@@ -23,7 +24,7 @@ from tracetui.recording.reader import Recording
 from tracetui.views.json_report import report_facts
 
 HERE = Path(__file__).resolve().parent
-SAMPLES = ("stuck-input", "stuck-replica", "chief-only-metric", "healthy")
+SAMPLES = ("stuck-input", "stuck-replica", "chief-only-metric", "healthy", "gpu-gather", "stuck-gpu")
 NEUTRAL = {
     str(HERE.parent / "tracetui/cli/demos/jobs"): "/job",
     sysconfig.get_path("purelib"): "/usr/lib/python3/site-packages",
@@ -48,11 +49,14 @@ def neutral(value):
 
 def record(name, folder):
     """As the UI would, so that the job's output is recorded too."""
-    script, _, workers = demos.find_demo(name)
-    command, path = [sys.executable, str(script)], paths.create_private(folder / f"{name}.ttrace")
+    demo = demos.find_demo(name)
+    workers = demo.workers
+    command, path = [sys.executable, str(demo.script)], paths.create_private(folder / f"{name}.ttrace")
     names = [f"worker:{n}" for n in range(workers)] if workers > 1 else [""]
     logs = {worker: str(paths.create_beside(folder / "output.log")) for worker in names}
-    start_detached(command, Settings(command, str(path), kill_after=5, logs=logs), workers if workers > 1 else None)
+    variables = demos.stand_in_variables(demo, sys.executable)
+    settings = Settings(command, str(path), kill_after=5, logs=logs, variables=variables, simulated=demo.gpus > 0)
+    start_detached(command, settings, workers if workers > 1 else None)
     os.wait()
     return Recording(path)
 
@@ -70,6 +74,11 @@ def save(recording, target):
             )
 
 
+def sample_path(name):
+    demo = demos.find_demo(name)
+    return demo.sample if demo.gpus else HERE / f"sample-{name}.ttrace"
+
+
 def save_format_sample(folder):
     target = HERE.parent / f"tests/formats/version-{blocks.VERSION}.ttrace"
     save(record("stuck-input", folder), target)
@@ -84,5 +93,5 @@ if __name__ == "__main__":
             if scenario == "format":
                 save_format_sample(Path(scratch))
             else:
-                save(record(scenario, Path(scratch)), HERE / f"sample-{scenario}.ttrace")
+                save(record(scenario, Path(scratch)), sample_path(scenario))
         print(scenario)

@@ -110,18 +110,18 @@ def demo(
     record: Record = None,
     kill_after: KillAfter = None,
 ) -> None:
-    """Run a small real job with a real fault, on the CPU."""
+    """Run a small real job with a fault, on the CPU or on simulated GPUs."""
     from tracetui.cli import demos
-    from tracetui.cli.terminal import has_terminal
 
     if list_all:
         print(demos.catalogue())
         return
-    script, _, workers = demos.find_demo(scenario or demos.DEFAULT)
-    if kill_after is None and (headless or not has_terminal()):
-        kill_after = "3"  # nobody is there to end it
-    command = [demos.python_with_tensorflow(), str(script)]
-    run(command, headless, record, workers if workers > 1 else None, kill_after=kill_after)
+    chosen = demos.find_demo(scenario or demos.DEFAULT)
+    patience = None if kill_after is None else units.seconds(kill_after, "--kill-after")
+    _need_linux()
+    from tracetui.cli.commands.demo import demo
+
+    raise typer.Exit(demo(chosen, headless, record, patience))
 
 
 @app.command()

@@ -50,6 +50,7 @@ def describe_job(settings: Settings, host: str, now: int) -> ev.Job:
         version=__version__,
         interactive=settings.installed,
         stall_after=round((settings.stall_after or 0) * ev.SECOND),
+        simulated=settings.simulated,
         booted=max(round(time.time() - time.monotonic()), 0),
         addresses=_own_addresses(),
         scheduler_job=_text(".".join(os.environ[name] for name in _SCHEDULER_VARIABLES if name in os.environ)),

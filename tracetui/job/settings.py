@@ -33,6 +33,10 @@ class Settings:
     """Where the job's output goes, by worker; "" is the whole job. Empty if its streams are its own."""
     installed: bool = False
     """By `tracetui.install()`, so there is no supervisor."""
+    variables: dict[str, str] = field(default_factory=dict)
+    """Added to the environment of the job and of its collector."""
+    simulated: bool = False
+    """A demo on stand-in GPUs."""
     cwd: str = field(default_factory=os.getcwd)
     root: int = 0
     """The process that the job descends from."""

@@ -43,7 +43,7 @@ class Supervisor:
         self._running: dict[int, subprocess.Popen[bytes]] = {}
         self._code = 0
         self._interrupts = 0
-        environment = launch.original_environment()
+        environment = launch.original_environment() | settings.variables
         environment |= launch.probe_variables(self._collector.folder, environment)
         if settings.logs:
             environment.setdefault("PYTHONUNBUFFERED", "1")  # as prompt as it would be on a terminal

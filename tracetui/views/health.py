@@ -158,6 +158,8 @@ def _while_stepping(moment: Moment) -> Health:
 
 def caveats(moment: Moment) -> Iterator[Caveat]:
     recording, roster = moment.recording, moment.roster
+    if any(job.simulated for job in roster.jobs):
+        yield Caveat("simulated GPUs", "The GPUs are simulated: TensorFlow is real, but the driver and NCCL are not.")
     if roster.finished is None and not moment.running:
         at = clock(recording.end - recording.begin)
         sentence = f"The recording is unfinished: it was cut short at {at}, or its job is still running."

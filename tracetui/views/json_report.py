@@ -64,6 +64,7 @@ def report_facts(recording: Recording, running: bool) -> dict[str, Any]:
             "attempt": identity.shown(claim.attempt),
             "command": roster.jobs[0].command if roster.jobs else [],
             "recordings": list(map(str, recording.files)),
+            "simulated": any(job.simulated for job in roster.jobs),
         },
         "state": "finished" if roster.finished else "running" if running else "cut short",
         "exit_code": roster.finished.code if roster.finished else None,

@@ -1,4 +1,4 @@
-"""`tracetui run` and `tracetui demo`."""
+"""`tracetui run`."""
 
 from __future__ import annotations
 
