@@ -2,6 +2,7 @@
 
 import os
 import resource
+import secrets
 import subprocess
 import tempfile
 import time
@@ -21,7 +22,7 @@ from tracetui.recording import blocks
 from tracetui.recording.blocks import BlockKind
 from tracetui.recording.reader import Recording
 
-KEY = "benchmark"
+KEY = secrets.token_hex(32)
 PERIOD, COLLECTIVES = ev.SECOND // 5, 4
 HEALTHY_S = 40
 GROUP = 1 << 32 | 1

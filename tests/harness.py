@@ -21,6 +21,7 @@ from tracetui.recording.reader import Recording
 ROOT = Path(__file__).parent.parent
 TRACETUI = [sys.executable, "-m", "tracetui"]
 PATIENCE_S = 90
+STRONG_KEY = "ee5d1c0b7a9348f2a61c94d7b03f58e1"
 
 HANG = """
     import threading
@@ -42,7 +43,7 @@ UNTIL_TOLD = """
 def environment(**more):
     dropped = ("TF_", "TRACETUI_", "SLURM_", "OMPI_", "PYTHON")
     kept = {k: v for k, v in os.environ.items() if not k.startswith(dropped) and not k.lower().endswith("_proxy")}
-    ours = {"CUDA_VISIBLE_DEVICES": "-1", "PYTHONPATH": str(ROOT / "tests/jobs"), "XDG_CONFIG_HOME": "/nonexistent"}
+    ours = {"CUDA_VISIBLE_DEVICES": "-1", "PYTHONPATH": str(ROOT / "tests/jobs"), "XDG_CONFIG_HOME": os.devnull}
     return kept | ours | {name: str(value) for name, value in more.items()}
 
 

@@ -7,12 +7,12 @@ import sys
 from contextlib import suppress
 
 import pytest
-from harness import HANG, TRACETUI, counts, lines_of, report, tf_config, write_script
+from harness import HANG, STRONG_KEY, TRACETUI, counts, lines_of, report, tf_config, write_script
 
 from tracetui.recording.blocks import BlockKind
 
 pytestmark = pytest.mark.tensorflow
-KEY = {"TRACETUI_KEY": "a secret"}
+KEY = {"TRACETUI_KEY": STRONG_KEY}
 WORKERS = ["198.18.0.1:2222", "198.18.0.2:2222"]
 HUB = "198.18.1.1:7070"
 """Reached over a second link, as a login node would be."""
@@ -36,6 +36,8 @@ class Hosts:
     def __init__(self, jobs):
         self.jobs = jobs
         self.names = [f"tracetui-{os.getpid()}-{letter}" for letter in "ab"]
+        self.hosts_files = ["", ""]
+        self.workers = WORKERS
 
     def ip(self, host, *words):
         subprocess.run(["ip", "-n", self.names[host], *words], check=True)
@@ -45,18 +47,20 @@ class Hosts:
             self.ip(0, "link", "add", link, "type", "veth", "peer", "name", link, "netns", self.names[1])
             for host in (0, 1):
                 self.ip(host, "address", "add", f"198.18.{network}.{host + 1}/24", "dev", link)
+                self.ip(host, "address", "add", f"2001:db8:{network}::{host + 1}/64", "dev", link, "nodad")
                 self.ip(host, "link", "set", link, "up")
                 self.ip(host, "link", "set", "lo", "up")
 
     def on(self, host):
-        named = ["unshare", "--uts", "sh", "-c", f'hostname node-{"ab"[host]}; exec "$@"', "sh"]
+        own_names = self.jobs.folder / f"hosts-{host}"
+        own_names.write_text(f"127.0.0.1 localhost\n{self.hosts_files[host]}\n")
+        set_up = f'hostname node-{"ab"[host]}; mount --bind {own_names} /etc/hosts; exec "$@"'
+        named = ["unshare", "--uts", "--mount", "sh", "-c", set_up, "sh"]
         return ["ip", "netns", "exec", self.names[host], *named]
 
-    def worker(self, host, *flags, **env):
-        variables = {"TF_CONFIG": tf_config(WORKERS, host), **env}
-        return self.jobs.run(
-            [sys.executable, "train.py"], *flags, name=f"host-{host}", prefix=self.on(host), env=variables
-        )
+    def worker(self, host, *flags, command=(sys.executable, "train.py"), **env):
+        variables = {"TF_CONFIG": tf_config(self.workers, host), **env}
+        return self.jobs.run(command, *flags, name=f"host-{host}", prefix=self.on(host), env=variables)
 
     def hub(self, name="hub"):
         command = [*self.on(0), *TRACETUI, "hub", "--listen", HUB, "--record", f"{name}.ttrace"]
@@ -85,7 +89,7 @@ def assert_worker_1_is_stuck(facts, jobs):
     assert [frame["line"] for frame in finding["culprits"][0]["frames"]] == [jobs.line("stuck")]
 
 
-def test_with_a_key_hosts_find_each_other_name_the_culprit_and_all_end(jobs, hosts):
+def test_with_a_shared_home_hosts_find_each_other_name_the_culprit_and_all_end(jobs, hosts):
     write_script(jobs.folder, HANG)
     subprocess.run(
         ["cc", "-shared", "-fPIC", "-o", "late.so", "-xc", "-"],
@@ -94,7 +98,8 @@ def test_with_a_key_hosts_find_each_other_name_the_culprit_and_all_end(jobs, hos
         cwd=jobs.folder,
         check=True,
     )
-    runs = [hosts.worker(1, **KEY, LD_PRELOAD=jobs.folder / "late.so"), hosts.worker(0, "--kill-after", 2, **KEY)]
+    home = {"XDG_CONFIG_HOME": jobs.folder}
+    runs = [hosts.worker(1, **home, LD_PRELOAD=jobs.folder / "late.so"), hosts.worker(0, "--kill-after", 2, **home)]
     assert [run.finish() for run in runs] == [124, 124]
     assert all(run.wait(lambda: not run.processes()) for run in runs)
     at_hub = report(jobs.folder / "host-0-hub.ttrace")
@@ -106,14 +111,56 @@ def test_with_a_key_hosts_find_each_other_name_the_culprit_and_all_end(jobs, hos
     )
 
 
-def test_without_a_key_nothing_listens_and_the_recordings_merge_to_the_verdict(jobs, hosts):
+def test_with_an_unwritable_home_nothing_listens_and_the_recordings_merge_to_the_verdict(jobs, hosts):
     write_script(jobs.folder, HANG)
     runs = [hosts.worker(0), hosts.worker(1)]
     alone = runs[0].verdict()
+    assert "cannot make a key" in runs[0].stderr
     assert (alone.kind, alone.culprits, lines_of(alone.waiting)) == ("unobserved-member", [], {jobs.line("waits")})
     assert [run.collector().net_connections("inet") for run in runs] == [[], []]
     runs[1].wait_on(lambda recording: len(recording.index[BlockKind.STACKS]) > 1)
     assert_worker_1_is_stuck(report(runs[0].path, runs[1].path), jobs)
+
+
+WAITS = ["sleep", "600"]
+
+
+def listening(run):
+    """The addresses that listen in the network name space of this run."""
+    table = subprocess.run(["nsenter", "-t", str(run.process.pid), "-n", "ss", "-Hltn"], capture_output=True, text=True)
+    return [line.split()[3].rpartition(":")[0] for line in table.stdout.splitlines()]
+
+
+@pytest.mark.parametrize(
+    "own, first, second",
+    [("127.0.1.1", "198.18.0.1", "198.18.0.2"), ("2001:db8::1", "2001:db8::1", "2001:db8::2")],
+    ids=["own name is loopback", "only IPv6"],
+)
+def test_the_hub_listens_on_its_tasks_address_alone_before_any_python_starts(hosts, own, first, second):
+    hosts.hosts_files = [f"{own} node-a\n{second} node-b", f"{first} node-a\n{second} node-b"]
+    hosts.workers = ["node-a:2222", "node-b:2222"]
+    runs = [hosts.worker(host, command=WAITS, **KEY) for host in (0, 1)]
+    assert all(run.wait(lambda: "joined the hub" in run.stderr) for run in runs)
+    assert ([name.strip("[]") for name in listening(runs[0])], listening(runs[1])) == ([first], [])
+
+
+def test_hosts_without_a_shared_home_are_told_the_fix_and_join_once_it_is_made(jobs, hosts):
+    runs = [hosts.worker(host, command=WAITS, XDG_CONFIG_HOME=jobs.folder / f"home-{host}") for host in (0, 1)]
+    runs[1].wait(lambda: "ssh 198.18.0.1 cat " in runs[1].stderr)
+    shutil.copy(jobs.folder / "home-0/tracetui/key", jobs.folder / "home-1/tracetui/key")
+    runs[1].wait(lambda: "joined the hub" in runs[1].stderr)
+
+
+@pytest.mark.parametrize(
+    "culprit, command, kind",
+    [(0, [sys.executable, "-c", "1 / 0"], "died-at-start"), (1, ["false"], "died-at-start"), (1, WAITS, "late-task")],
+    ids=["first task dies", "launch script fails", "launch script is slow"],
+)
+def test_a_task_that_never_reaches_its_strategy_is_named_on_other_hosts(jobs, hosts, culprit, command, kind):
+    write_script(jobs.folder, HANG)
+    hosts.worker(culprit, command=command, **KEY)
+    finding = hosts.worker(1 - culprit, "--stall-after", 2, **KEY).verdict(lambda finding: finding.culprits)
+    assert (finding.kind, [party.worker for party in finding.culprits]) == (kind, [f"worker:{culprit}"])
 
 
 LONG_RUN = """

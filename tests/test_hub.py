@@ -1,26 +1,33 @@
 """A real hub process, with simulated collectors that speak the real protocol."""
 
+import os
 import signal
 import sys
 
 import msgspec
+import numpy as np
 import pytest
-from harness import TRACETUI, counts, free_ports, report, tracetui
+import zmq
+from harness import STRONG_KEY, TRACETUI, counts, free_ports, report, tracetui
 from hypothesis import given
 from hypothesis import strategies as st
+from msgspec.structs import replace
 from simulated import Simulated, blamed
 
 from tracetui.analysis import identity
+from tracetui.analysis.opening import open_recordings
 from tracetui.errors import UserError
 from tracetui.events import types as ev
 from tracetui.events.types import SECOND
 from tracetui.hub import protocol
 from tracetui.hub.client import HubClient
 from tracetui.hub.viewer_client import HubControl
-from tracetui.job import hub_address
+from tracetui.model.timeline import State
+from tracetui.recording import recent_blocks
 from tracetui.recording.reader import Recording
+from tracetui.views.moment import Moment, Unseen
 
-KEY = b"a secret"
+KEY = STRONG_KEY.encode()
 
 
 class Host(Simulated):
@@ -28,18 +35,20 @@ class Host(Simulated):
 
     def __init__(self, folder, index, address, key=KEY, name="host", cluster=None, **job):
         host = job.pop("host", f"node-{index}")
-        super().__init__(folder / f"{name}-{index}.ttrace", local=[], start=ev.now(), host=host, **job)
+        job.setdefault("start", ev.now())
+        super().__init__(folder / f"{name}-{index}.ttrace", local=[], host=host, **job)
+        self.current, self.claims = True, {}
         self.cluster = cluster or self.cluster
         self.said, self.dumps = [], []
-        self.hub_client = HubClient(address, key, self.path, False, self.said.append, self.dumps.append)
+        self.hub_client = HubClient(address, key, self.engine, False, self.said.append, self.dumps.append)
         if index is not None:
             self.local = [index]
             self.join(index, index + 1)
 
     def pump(self):
         self.engine.flush(ev.now(), heartbeat=SECOND)
-        self.hub_client.state_claim(identity.claim_of(self.engine.roster))
-        self.hub_client.exchange(ev.now())
+        self.hub_client.state_claim(replace(identity.claim_of(self.engine.roster), **self.claims))
+        self.hub_client.exchange(ev.now(), current=self.current)
 
     @property
     def reply(self):
@@ -98,14 +107,25 @@ def test_a_wrong_key_can_neither_send_nor_read_and_is_told_so(jobs, address):
     hub.wait(pumping([stranger], lambda: stranger.said and "wrong key" in hub.stderr))
     assert "refuses this key" in stranger.said[0]
     assert (stranger.hub_client.reply, hub.recording().roster.members) == (None, {})
-    done = tracetui("attach", address, env={"TRACETUI_KEY": "another"})
+    done = tracetui("attach", address, env={"TRACETUI_KEY": STRONG_KEY[::-1]})
     assert (done.returncode, "refuses this key" in done.stderr) == (2, True)
+
+
+def test_a_client_that_knows_only_the_hubs_public_key_is_refused(jobs, address):
+    hub = start_hub(jobs, address)
+    with zmq.Context.instance().socket(zmq.DEALER) as client:
+        client.curve_publickey, client.curve_secretkey = zmq.curve_keypair()
+        client.curve_serverkey, client.linger = zmq.curve_public(protocol._secrets(KEY)[0]), 0
+        client.connect(f"tcp://{address}")
+        client.send(protocol.encode(protocol.Watch(0)))
+        hub.wait(lambda: "wrong key" in hub.stderr)
+        assert not client.poll(0)
 
 
 def test_a_hub_needs_a_key_and_a_free_port(jobs, address):
     assert "TRACETUI_KEY" in tracetui("hub", "--listen", address, cwd=jobs.folder).stderr
     start_hub(jobs, address).recording()
-    second = tracetui("hub", "--listen", address, cwd=jobs.folder, env={"TRACETUI_KEY": "k"})
+    second = tracetui("hub", "--listen", address, cwd=jobs.folder, env={"TRACETUI_KEY": STRONG_KEY})
     assert (second.returncode, second.stderr) == (2, f"tracetui: cannot listen on {address}: Address already in use\n")
 
 
@@ -211,14 +231,155 @@ def test_real_commands_are_jobs_of_their_own_and_attach_lists_them(jobs, address
     assert hub.finish() == 0
 
 
-@pytest.mark.parametrize("saved", [b"k3y", b"k3y\n", b"\xef\xbb\xbfk3y\r\n", b"  k3y \n\n"])
-def test_a_key_file_as_people_save_it(tmp_path, monkeypatch, saved):
-    monkeypatch.delenv("TRACETUI_KEY", raising=False)
-    monkeypatch.setenv("XDG_CONFIG_HOME", str(tmp_path))
-    (tmp_path / "tracetui").mkdir()
-    (tmp_path / "tracetui/key").write_bytes(saved)
-    assert hub_address.find_key() == b"k3y"
-    assert (tmp_path / "tracetui/key").stat().st_mode & 0o777 == 0o600
+def judged(hub, hosts, seconds=0):
+    """Wait until the hub has diagnosed for this much longer. No host may be told of blocked time meanwhile."""
+    until = ev.now() + seconds * SECOND
+
+    def is_over():
+        assert [host.hub_client.blocked_for(ev.now()) for host in hosts] == [None] * len(hosts)
+        return all(host.reply.now > until and (host.reply.judging or host.reply.contested) for host in hosts)
+
+    hub.wait(pumping(hosts, is_over))
+
+
+def standing(host):
+    return [finding.kind for finding in host.hub_client.findings if ev.stands(finding)]
+
+
+@pytest.mark.parametrize("disk", ["full", "hung"])
+def test_blocks_reach_the_hub_whatever_the_disk_does(jobs, address, disk):
+    hub, hosts = start_hub(jobs, address), [Host(jobs.folder, index, address) for index in range(2)]
+    hosts[1].pump()
+    hosts[1].path.unlink()  # so what is written from now on cannot be read back
+    if disk == "hung":
+        os.mkfifo(hosts[1].path)
+    for host in hosts:
+        host.now -= SECOND
+        host.steps(20)
+    hub.wait_on(pumping(hosts, lambda r: [track.steps for track in r.totals(r.end).tracks.values()] == [20, 20]))
+
+
+def test_a_host_whose_past_is_lost_is_not_observed_and_ends_nobody(jobs, address, monkeypatch):
+    hub, hosts = start_hub(jobs, address), [Host(jobs.folder, index, address) for index in range(2)]
+    placed(hub, *hosts)
+    monkeypatch.setattr(recent_blocks, "_MOST_BYTES", 0)
+    os.truncate(hosts[1].path, 0)
+    hosts[1].path.unlink()
+    hosts[1].hang()
+    hosts[1].flush()
+    hosts[1].wait_in(1, ahead=1)
+    hosts[0].hang()
+    hub.wait(pumping(hosts, lambda: standing(hosts[0])))
+    judged(hub, hosts, 2)
+    assert standing(hosts[0]) == ["unobserved-member"]
+
+
+def test_a_host_that_lags_starts_no_clock_until_it_has_caught_up(jobs, address):
+    hub, hosts = start_hub(jobs, address), [Host(jobs.folder, index, address) for index in range(2)]
+    hosts[1].current = False
+    hosts[0].hang()
+    hub.wait(pumping(hosts, lambda: standing(hosts[0])))
+    judged(hub, hosts, 1)
+    assert standing(hosts[0]) == ["unobserved-member"]
+    hosts[1].current = True
+    hub.wait(pumping(hosts, lambda: hosts[0].hub_client.blocked_for(ev.now())))
+    hub.wait(pumping(hosts, lambda: standing(hosts[0]) == ["absent-member"]))
+
+
+def test_a_stopped_hubs_blocked_time_is_dropped_and_does_not_grow_while_the_job_recovers(jobs, address):
+    hub, hosts = start_hub(jobs, address), [Host(jobs.folder, index, address) for index in range(2)]
+    hosts[0].hang()
+    hub.wait(pumping(hosts, lambda: hosts[0].hub_client.blocked_for(ev.now())))
+    hub.process.send_signal(signal.SIGSTOP)
+    hub.wait(pumping(hosts, lambda: not any(host.hub_client.answers(ev.now()) for host in hosts)))
+    assert hosts[0].reply.blocked_for and hosts[0].hub_client.blocked_for(ev.now()) is None
+    hosts[0].now = ev.now()
+    hosts[0].release()
+    hub.process.send_signal(signal.SIGCONT)
+
+    def recovered():
+        assert not any((host.hub_client.blocked_for(ev.now()) or 0) >= protocol.SILENCE for host in hosts)
+        return "absent-member" not in standing(hosts[0])
+
+    hub.wait(pumping(hosts, recovered))
+
+
+def test_a_hub_that_reads_nothing_outlives_a_host_that_fills_its_queue_and_leaves(jobs, address):
+    stalled = f"""
+import os, time
+from tracetui.hub import protocol
+hub = protocol.Endpoint({address!r}, {KEY!r}, serve=True)
+while not os.path.exists("read"):
+    time.sleep(0.05)
+while hub.receive():
+    pass
+hub.close()
+"""
+    hub, host = jobs.start([sys.executable, "-c", stalled]), protocol.Endpoint(address, KEY)
+    upload = protocol.Upload(1, "node", 1, blocks=bytes(1 << 20))
+    hub.wait(lambda: host.send(upload))
+    hub.wait(lambda: not host.socket.poll(500, zmq.POLLOUT) or not host.send(upload))
+    assert host.socket.heartbeat_ivl == 0
+    host.close()
+    (jobs.folder / "read").touch()
+    assert hub.finish() == 0
+
+
+def twins(jobs, address, **claims):
+    hosts = [Host(jobs.folder, index, address, name=name) for name in "ab" for index in range(2)]
+    for number, host in enumerate(hosts):
+        host.claims = {"network": number + 1, "owns_address": True, **claims}
+    return hosts
+
+
+@pytest.mark.parametrize("claims", [{}, {"formed": 0}], ids=["training", "starting"])
+def test_two_jobs_with_one_spec_do_not_end_each_other(jobs, address, claims):
+    hub, hosts = start_hub(jobs, address), twins(jobs, address, **claims)
+    hub.wait(pumping(hosts, lambda: all(host.reply.contested for host in hosts)))
+    hosts[0].hub_client.ask_to_end("it hung", 124)
+    hub.wait(pumping(hosts, lambda: "not passed on" in hub.stderr))
+    judged(hub, hosts, 1)
+    assert [(host.reply.ending, host.reply.judging) for host in hosts] == [(None, False)] * 4
+
+
+@pytest.mark.parametrize("proof", [{"network": 1}, {"network": 2, "owns_address": False}])
+def test_two_tasks_that_really_clash_are_blocked(jobs, address, proof):
+    hub, first, second = start_hub(jobs, address), Host(jobs.folder, 0, address), Host(jobs.folder, None, address)
+    second.join(0, 7)
+    first.claims, second.claims = {"formed": 0, "network": 1, "owns_address": True}, {"formed": 0, **proof}
+    hub.wait(pumping([first, second], lambda: first.hub_client.blocked_for(ev.now())))
+    assert standing(first) == ["duplicate-task"]
+
+
+@pytest.mark.parametrize("in_memory", [1 << 20, 2000])
+def test_a_hub_that_starts_late_has_the_whole_timeline(jobs, address, monkeypatch, in_memory):
+    monkeypatch.setattr(recent_blocks, "_MOST_BYTES", in_memory)
+    hub, began = start_hub(jobs, address), ev.now() - 300 * SECOND
+    hub.wait_on(lambda recording: recording.end)
+    hosts = [Host(jobs.folder, index, address, start=began) for index in range(2)]
+    for host in hosts:
+        for _ in range(590):
+            host.steps(5, compute=79_000, late={1: 20_000})
+            host.flush()
+    hub.wait_on(pumping(hosts, lambda recording: recording.roster.members and recording.end > began + 300 * SECOND))
+    recording = hub.recording()
+    for second in (10, 150, 280):
+        edges = began + np.array([second, second + 1]) * SECOND
+        waited = recording.mix(edges)[:, 0, State.WAIT] / SECOND
+        assert waited.tolist() == pytest.approx([0.2, 0], abs=0.02)
+    assert [track.steps for track in recording.track_totals(began + 100 * SECOND + 50_000).values()] == [1000, 1000]
+
+
+def test_replay_shows_each_stretch_of_being_stopped_or_out_of_contact(tmp_path):
+    job, expected = Simulated(tmp_path / "run.ttrace"), {}
+    for _ in range(2):
+        for holds in (True, False):
+            job.add(ev.Vitals(t=job.now, process=1, stopped=holds), ev.Contact(t=job.now, processes=[2], lost=holds))
+            expected[job.now + SECOND] = [Unseen.STOPPED, Unseen.NOT_OBSERVED] if holds else [State.PYTHON] * 2
+            job.now += 2 * SECOND
+            job.flush()
+    recording = Recording(job.finish())
+    assert {t: [status.state for status in Moment(recording, t).statuses] for t in expected} == expected
 
 
 VALUES = st.recursive(st.none() | st.integers(-(2**63), 2**63) | st.text() | st.binary(), st.lists, max_leaves=4)
@@ -280,3 +441,21 @@ def test_merged_recordings_give_one_verdict_whatever_their_clocks(tmp_path, skew
     assert [facts["clocks"][f"node-{index}"]["offset"] for index in range(3)] == [
         -skew * index / SECOND for index in range(3)
     ]
+
+
+@pytest.mark.parametrize("drift, step", [(50e-6, 0), (-50e-6, 0), (0, 4 * SECOND)])
+def test_merging_follows_a_clock_that_drifts_or_is_set(tmp_path, drift, step):
+    hosts = [Simulated(tmp_path / f"{n}.ttrace", 2, [n], host=f"node-{n}") for n in range(2)]
+    began, period, rounds = hosts[0].now, 10 * SECOND, 3 * 360
+    for number in range(rounds):
+        error = round(drift * number * period) + (step if number > rounds // 3 else 0)
+        for host, own_error in zip(hosts, (0, error)):
+            host.now = began + number * period + own_error
+            host.steps(5, compute=50_000)
+            host.flush()
+    merged = open_recordings([host.finish() for host in hosts], lambda share: None)
+    assert merged.roster.findings() == []
+    for number in (10, rounds // 2, rounds - 10):
+        rows = merged.spans(began + number * period - SECOND, began + number * period + 2 * SECOND)
+        ends = rows[(rows[:, ev.GROUP] != 0) & (rows[:, ev.INSTANCE] == 100 + 5 * number), ev.END]
+        assert len(ends) == 2 and abs(ends[0] - ends[1]) < 10_000

@@ -23,18 +23,22 @@ NODES = {"worker:0": "node-0:2222", "worker:1": "node-1:2222"}
 def task(tmp_path):
     def record(name, index, cluster=NODES, began=0, ended=20, formed=0, run=1, code=0, killed=False, **job):
         """Times are seconds on its own clock. Tasks of one `run` keep step, once they have `formed`."""
-        host = job.pop("host", f"node-{index}")
+        host, steps = job.pop("host", f"node-{index}"), job.pop("steps", 20)
+        quickest, slowest = job.pop("compute", (1000, 400_000))
         simulated = Simulated(tmp_path / name, local=[], start=T0 + int(began * SECOND), host=host, **job)
         own = {"t": simulated.now, "process": ev.stable_id(name)}
-        simulated.add(ev.Process(**own, host=host, pid=1, traced=True), ev.Track(**own, id=index + 1, device="CPU:0"))
+        simulated.add(
+            ev.Process(**own, host=host, pid=1, traced=True, task=f"worker:{index}" if cluster is None else ""),
+            ev.Track(**own, id=index + 1, device="CPU:0"),
+        )
         if cluster:
             simulated.add(ev.Task(**own, name=f"worker:{index}", cluster=cluster, role="member"))
         if formed is not None:
             simulated.now += int(formed * SECOND)
             simulated.add(ev.Strategy(t=simulated.now, process=own["process"], name="", replicas={"CPU:0": index}))
             simulated.local, pace = [index], random.Random(run)
-            for _ in range(20 if run else 0):
-                simulated.step(compute=pace.randrange(1000, 400_000))
+            for _ in range(steps if run else 0):
+                simulated.step(compute=pace.randrange(quickest, slowest))
         simulated.now = T0 + int(ended * SECOND)
         if killed:
             simulated.add(ev.Ending(t=simulated.now, reason="it hung"))
@@ -106,6 +110,18 @@ def test_two_runs_half_a_second_apart_are_told_apart_whatever_the_clocks(task, s
     assert runs(paths[0], paths[3]) == ["a1", "b2"] or skew == -20.5  # those two claim the very same time
     assert runs(paths[0], paths[1]) == ["a1 b1"]
     assert len(set(map(job_of, paths))) == 1
+
+
+@pytest.mark.parametrize(
+    "other",
+    [{"run": 2}, {"steps": 19}, {"steps": 21}, {"run": 0}, {"cluster": None, "formed": None, "code": 1}],
+    ids=["another pace", "fewer steps", "more steps", "no step", "never reached its strategy"],
+)
+def test_lone_files_of_two_runs_do_not_pass_for_one_with_a_wrong_clock(task, other):
+    quick = {"compute": (10_000, 14_000)}
+    a, later = task("a", 0, **quick), {"began": 300, "ended": 320, **quick}
+    assert runs(a, task("b", 1, **later)) == ["a b"]
+    assert runs(a, task("c", 1, **later | other)) == ["a", "c"]
 
 
 def test_on_one_host_a_gap_in_time_tells_two_runs_apart(task):

@@ -5,10 +5,10 @@ import sys
 import textwrap
 
 import pytest
-from harness import HANG, TRACETUI, counts, free_ports, report, write_script
+from harness import HANG, STRONG_KEY, TRACETUI, counts, free_ports, report, write_script
 
 pytestmark = pytest.mark.tensorflow
-KEY = {"TRACETUI_KEY": "a secret"}
+KEY = {"TRACETUI_KEY": STRONG_KEY}
 TRACED = [*TRACETUI, "run", "--record", "job.ttrace", "--kill-after", "1", "--", sys.executable, "train.py"]
 
 

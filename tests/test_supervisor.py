@@ -86,7 +86,6 @@ def test_a_terminal_and_pdb_work(jobs):
         (["--kill-after", "soon", "--", "true"], 2, "--kill-after takes a time"),
         (["--stall-after", "nan", "--", "true"], 2, "--stall-after takes a time"),
         (["--hub", "login1", "--", "true"], 2, "is not HOST:PORT"),
-        (["--hub", "127.0.0.1:1", "--", "true"], 2, "TRACETUI_KEY"),
     ],
 )
 def test_bad_input_gets_one_clear_line_and_leaves_nothing(tmp_path, arguments, code, says):

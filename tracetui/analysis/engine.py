@@ -51,6 +51,7 @@ class Engine:
         self._complain = complain
         self._tracker = FindingTracker(self.model, stall_after)
         self._writer = Writer(path, self.roster, size_limit, complain)
+        self.recent_blocks = self._writer.recent
 
     def add(self, *events: ev.Event) -> None:
         for event in events:

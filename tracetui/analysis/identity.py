@@ -8,8 +8,10 @@ docs/clusters.md has the rules.
 from __future__ import annotations
 
 import re
+from collections import defaultdict
 from dataclasses import dataclass, field
 from functools import lru_cache
+from itertools import combinations
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -21,6 +23,7 @@ OUTLIVES = 3 * ev.SECOND
 """A peer that ends this soon after a task's restart was on its way out already."""
 LATE_START = 60 * ev.SECOND
 """A task that failed before its cluster formed is still joined by peers that start this much later."""
+_MOST_RIVALS = 16
 _THIS_HOST = re.compile(r"|localhost|127\.[\d.]+|0\.0\.0\.0|::1?")
 _IP_ADDRESS = re.compile(r"[\d.]+|.*:.*")
 
@@ -44,6 +47,10 @@ class Claim(Struct, frozen=True):
     ended: ev.Time
     failed: bool
     """By itself, not because it was told to end."""
+    network: ev.Id = 0
+    """Equal for collectors that share their ports. Only a hub is told this, and the next."""
+    owns_address: bool | None = None
+    """Whether its task's address leads to its own host."""
 
 
 def shown(job_or_attempt: int) -> str:
@@ -51,7 +58,7 @@ def shown(job_or_attempt: int) -> str:
 
 
 @lru_cache(1 << 14)
-def _split(address: str) -> tuple[str, str]:
+def split_address(address: str) -> tuple[str, str]:
     """The host, which is empty for "this host", and the port."""
     host, _, port = address.rpartition(":")
     host = host.rpartition("//")[2].strip("[].").lower()
@@ -62,11 +69,15 @@ def _short(host: str) -> str:
     return host if _IP_ADDRESS.fullmatch(host) else host.partition(".")[0]
 
 
-def _anchor(cluster: dict[str, str]) -> tuple[str, str]:
-    """The address that every task's spec has, a sparse one too."""
+def first_task(cluster: dict[str, str]) -> str:
+    """The one that every task's spec has, a sparse one too."""
     servers = [task for task in cluster if task.startswith("ps:")]
     trainers = [task for task in cluster if not is_evaluator(task)]
-    return _split(cluster[min(servers or trainers or cluster, key=natural)])
+    return min(servers or trainers or cluster, key=natural)
+
+
+def _anchor(cluster: dict[str, str]) -> tuple[str, str]:
+    return split_address(cluster[first_task(cluster)])
 
 
 def collective_scope(cluster: dict[str, str]) -> int:
@@ -80,11 +91,12 @@ def claim_of(roster: Roster) -> Claim:
     return replace(claim, job=recorded.job, attempt=recorded.attempt) if recorded else claim
 
 
-def own_claim(roster: Roster) -> Claim:
+def own_claim(roster: Roster, configured: dict[str, str] | None = None) -> Claim:
+    """`configured` is a cluster from a TF_CONFIG that the job set for itself."""
     job = roster.jobs[0] if roster.jobs else ev.Job(t=0, command=[], host="", version="")
     members = roster.members.values()
     declared = {member.task.name for member in members if member.task}
-    cluster = roster.layout.cluster or job.cluster
+    cluster = roster.layout.cluster or configured or job.cluster
     attempt = ev.stable_id(job.host, job.t)  # not the command, which could be guessed back from a shared copy
     job_id = ev.stable_id(attempt)
     if cluster:
@@ -144,7 +156,7 @@ class Claimant:
         return self.claim.ended + self.offset if self.claim.ended else self.heard
 
     def address(self, task: str) -> tuple[str, str]:
-        host, port = _split(self.claim.cluster.get(task, ""))
+        host, port = split_address(self.claim.cluster.get(task, ""))
         return host or self.claim.host, port
 
     def listed(self) -> list[tuple[str, str]]:
@@ -175,6 +187,18 @@ class Claimant:
         same_address = all(self.address(task) == other.address(task) for task in self.claim.tasks)
         return same_address and self.claim.declared and other.claim.declared
 
+    def may_be_twin_of(self, other: Claimant, since: int) -> bool:
+        """Whether these two, with one task and address, may be of two jobs in name spaces of their own."""
+        if not self.overlaps(other):
+            return False
+        ours, theirs = self.claim, other.claim
+        if ours.formed and theirs.formed:
+            return max(ours.formed + self.offset, theirs.formed + other.offset) < min(self.until, other.until)
+        same_ports = ours.network and ours.network == theirs.network
+        if same_ports or {ours.owns_address, theirs.owns_address} == {True, False}:
+            return False  # they really clash
+        return min(self.until, other.until) > since
+
 
 @dataclass(eq=False)
 class Attempt:
@@ -200,6 +224,14 @@ class Attempt:
         if any(self._listed.has(*address) or self._own.has(*address) for address in new.listed()):
             return True
         return any(self._listed.has(*address) for address in new.own())
+
+    def is_one_scheduler_job(self) -> bool:
+        ids = {claimant.claim.scheduler_job for claimant in self.claimants}
+        return len(ids) == 1 and "" not in ids
+
+    def unclaimed_tasks(self) -> set[str]:
+        claimed = {task for claimant in self.claimants for task in claimant.claim.tasks}
+        return self.claimants[0].claim.cluster.keys() - claimed if self.claimants else set()
 
     def admits(self, new: Claimant) -> bool:
         if not self.is_cluster_of(new):
@@ -234,10 +266,26 @@ class Attempt:
 
 
 def find_attempt(new: Claimant, attempts: list[Attempt]) -> Attempt | None:
-    def distance(attempt: Attempt) -> tuple[bool, int]:
-        return attempt.id != new.claim.attempt, abs(attempt.claimants[0].began - new.began)
+    def distance(attempt: Attempt) -> tuple[bool, bool, int]:
+        first = attempt.claimants[0]
+        return attempt.id != new.claim.attempt, new.is_scheduled_apart(first), abs(first.began - new.began)
 
     return min((attempt for attempt in attempts if attempt.admits(new)), key=distance, default=None)
+
+
+def contested(attempts: list[Attempt], since: int) -> set[Attempt]:
+    """Those that may hold hosts of two jobs with the same spec. A collector last heard before `since` is gone."""
+    claims = defaultdict(list)
+    for attempt in attempts:
+        for claimant in attempt.claimants:
+            for task in claimant.claim.cluster.keys() & claimant.claim.tasks:
+                claims[task, claimant.address(task)].append((claimant, attempt))
+    found = set()
+    for rivals in claims.values():
+        for (one, its_attempt), (other, their_attempt) in combinations(rivals[-_MOST_RIVALS:], 2):
+            if one.may_be_twin_of(other, 0 if its_attempt is their_attempt else since):  # what is mixed stays so
+                found |= {its_attempt, their_attempt}
+    return {attempt for attempt in found if not attempt.is_one_scheduler_job()}
 
 
 def start_attempt(new: Claimant, attempts: list[Attempt]) -> Attempt:

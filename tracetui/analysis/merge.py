@@ -68,21 +68,22 @@ def _fail(problem: str) -> None:
 def merge(recordings: Sequence[Recording], target: Path, progress: Callable[[float], None]) -> None:
     """`target` exists and is empty."""
     claimants = _claimants(recordings)
-    offsets = clocks.align(recordings, claimants)
+    alignments = clocks.align(recordings, claimants)
     attempt = _only_attempt(recordings, claimants)
     engine = Engine(target, 2**60, 0, _fail)
     hosts = MultiHost(engine)
     queue = sorted(
-        (block.last + offsets[collector].offset, block.number, collector, block)
+        (block.last + alignments[collector].at(block.last), block.number, collector, block)
         for collector, recording in enumerate(recordings)
         for kind in (BlockKind.SPANS, *EVENT_KINDS)
         for block in recording.index[kind]
     )
     now = ticked = max(queue[0][0], 0) if queue else 0
     engine.add(ev.Identity(t=now, job=attempt.job, attempt=attempt.id))
-    for recording, (offset, uncertainty) in zip(recordings, offsets):
-        for job in recording.roster.jobs:
-            engine.add(ev.Clock(t=now, host=job.host, offset=offset, uncertainty=uncertainty))
+    for recording, alignment in zip(recordings, alignments):
+        for t, offset in [(now, alignment.start.offset), *zip(alignment.times[-1:], alignment.offsets[-1:])]:
+            for job in recording.roster.jobs:
+                engine.add(ev.Clock(t=t, host=job.host, offset=offset, uncertainty=alignment.start.uncertainty))
     for position, (t, _, collector, block) in enumerate(queue):
         if t - ticked >= _STEP and t > now:
             for number, claimant in enumerate(claimants):
@@ -91,7 +92,7 @@ def merge(recordings: Sequence[Recording], target: Path, progress: Callable[[flo
             ticked = t
             progress(position / len(queue))
         now = max(t, now)
-        hosts.take(collector, block, recordings[collector].stored(block), offsets[collector].offset)
+        hosts.take(collector, block, recordings[collector].stored(block), t - block.last)
     hosts.tick(now, Review.FINAL)
     engine.flush(now, last=True)
     engine.close()

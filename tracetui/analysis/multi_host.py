@@ -23,6 +23,7 @@ class _Collector:
     ending: ev.Ending | None = None
     finished: ev.Finished | None = None
     lost: bool = False
+    in_flight: list[ev.Row] = field(default_factory=list)
 
 
 class MultiHost:
@@ -64,7 +65,10 @@ class MultiHost:
         tracks = self._engine.roster.tracks
         spans = [row for row in zip(*rows.T.tolist()) if row[ev.TRACK] in tracks]
         self._engine.add_spans([row for row in spans if row[ev.STATUS] < ev.OPEN])
-        self._engine.model.set_open(collector_id, [row for row in spans if row[ev.STATUS] >= ev.OPEN])
+        collector = self.collectors[collector_id]
+        collector.in_flight = [row for row in spans if row[ev.STATUS] >= ev.OPEN]
+        if not collector.lost:
+            self._engine.model.set_open(collector_id, collector.in_flight)
 
     def _take_event(self, collector: _Collector, event: ev.Event) -> None:
         roster = self._engine.roster
@@ -88,6 +92,8 @@ class MultiHost:
                 return
         if not isinstance(event, _DERIVED):
             self._engine.add(event)
+        if collector.lost and isinstance(event, ev.Process):
+            self._engine.add(ev.Contact(t=event.t, processes=[event.process], lost=True))
 
     def _spread(self, ending: ev.Ending) -> None:
         """A signal to every host ends the job. A signal to one is a pre-emption, which the others suffer from."""
@@ -103,9 +109,9 @@ class MultiHost:
 
     def set_contact(self, collector_id: int, lost: bool, now: int) -> None:
         collector = self.collectors[collector_id]
-        if collector.lost != lost and not collector.finished:
+        if collector.lost != lost and not (lost and collector.finished):
             collector.lost = lost
             self._engine.add(ev.Contact(t=now, processes=sorted(collector.processes), lost=lost))
-            if lost:  # it stays in the collectives that it entered, but is no longer known to be waiting
-                self._engine.model.settle()
-                self._engine.model.set_open(collector_id, [])
+            # Once lost, it stays in the collectives that it entered, but is no longer known to be waiting.
+            self._engine.model.settle()
+            self._engine.model.set_open(collector_id, [] if lost else collector.in_flight)

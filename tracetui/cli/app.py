@@ -195,11 +195,11 @@ def hub(
 ) -> None:
     """Join the hosts of each job that reports here."""
     from tracetui.hub.server import serve
-    from tracetui.job import hub_address, paths
+    from tracetui.job import hub_address, hub_key, paths
 
     serve(
         hub_address.check_hub(listen, listening=True),
-        hub_address.require_key(),
+        hub_key.find_or_make_key(),
         lambda: paths.claim(record, ["hub"], shared=True),  # a restarted hub has the same command
         _stall_after(stall_after),
         units.size(size_limit, "--size-limit"),

@@ -21,10 +21,10 @@ class _TfConfig(msgspec.Struct):
     cluster: dict[str, list[str] | dict[int, str]] = {}
 
 
-def _configured_cluster() -> dict[str, str]:
+def cluster_of(tf_config: str | bytes) -> dict[str, str]:
     cluster = {}
     with tolerating(msgspec.DecodeError, UnicodeError):
-        for name, tasks in msgspec.json.decode(os.environ.get("TF_CONFIG", "{}"), type=_TfConfig).cluster.items():
+        for name, tasks in msgspec.json.decode(tf_config, type=_TfConfig).cluster.items():
             for index, address in tasks.items() if isinstance(tasks, dict) else enumerate(tasks):
                 cluster[f"{name}:{index}"] = address
     return cluster
@@ -54,5 +54,5 @@ def describe_job(settings: Settings, host: str, now: int) -> ev.Job:
         booted=max(round(time.time() - time.monotonic()), 0),
         addresses=_own_addresses(),
         scheduler_job=_text(".".join(os.environ[name] for name in _SCHEDULER_VARIABLES if name in os.environ)),
-        cluster=_configured_cluster(),
+        cluster=cluster_of(os.environ.get("TF_CONFIG", "{}")),
     )

@@ -78,6 +78,10 @@ class Lifetime:
                     found |= {process, *descendants(pid, self._spared)}
         return found
 
+    @property
+    def commands(self) -> list[int]:
+        return [monitor.pid for monitor in self._commands]
+
     def suspended(self) -> bool:
         """By Ctrl-Z or a scheduler, which is no hang."""
         stat = procfs.stat(self._root) if self.supervised and self._registry.all_stopped() else None

@@ -45,7 +45,7 @@ class Collector:
         self._selector = selectors.DefaultSelector()
         self._registry = ProcessRegistry(listener, self._selector, self._engine, settings.cwd, self._on_request)
         self._lifetime = Lifetime(settings, channel, self._registry)
-        self._hub = HubLink(settings, self._engine, self._alerts, self._registry)
+        self._hub = HubLink(settings, self._engine, self._alerts, self._registry, self._lifetime)
         self._verdicts = VerdictSource(self._engine, self._hub, self._alerts, self._registry.take_stacks)
         self._stopper = Stopper(self._engine, self._registry, self._lifetime, self._verdicts, self._alerts)
         self._selector.register(channel, selectors.EVENT_READ, self._hear_supervisor)

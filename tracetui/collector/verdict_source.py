@@ -45,11 +45,13 @@ class VerdictSource:
             engine.add(*adopted)
             engine.tick(now, Review.SKIP)
             self._alerts.announce(withdrawn + adopted, run_command=hub.reply.alerts)
-            self.blocked_for, self.ending = hub.reply.blocked_for, hub.reply.ending
+            self.blocked_for, self.ending = hub.blocked_for(now), hub.reply.ending
         else:
             tick = engine.tick(now, review)
             self._alerts.announce(self._clear_outdated(tick.findings, now) + tick.findings)
-            self.blocked_for = tick.blocked_for
+            # A hub that has yet to judge is catching up, and may know that the others are at work.
+            awaits_hub = hub and hub.reply and hub.in_contact(now) and not hub.reply.contested
+            self.blocked_for = None if awaits_hub else tick.blocked_for
             if tick.wants_stacks:
                 self._take_stacks()
 

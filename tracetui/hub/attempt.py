@@ -3,20 +3,27 @@
 from __future__ import annotations
 
 import io
+import math
 from dataclasses import dataclass
 from pathlib import Path
 
 from tracetui.analysis import identity
 from tracetui.analysis.engine import Engine, Review, Tick
 from tracetui.analysis.multi_host import MultiHost
+from tracetui.errors import tolerating
 from tracetui.events import types as ev
 from tracetui.events.types import SECOND
 from tracetui.hub import protocol
+from tracetui.hub.backlog import Backlog
 from tracetui.hub.block_feed import BlockFeed
+from tracetui.job.paths import create_private
 from tracetui.recording import blocks
 from tracetui.views.alerts import Alerts
 
 _RECONNECTING = SECOND
+_UP_TO_DATE = 2 * SECOND
+"""A collector reports every second, so a longer silence may hide anything."""
+_BACKLOG_TURN_S = 0.2
 _MOST_WATCHED_PEERS = 64
 """More collectors than this do not hurry their uploads for a viewer."""
 
@@ -35,12 +42,27 @@ class Peer:
     acknowledged: int = 0
     revision: int = 0
     caught_up: bool = False
+    known_until: int = 0
+    """The hub has all that happened on its host up to this time."""
+    received_until: int = 0
+    """The time of its last block that has come."""
+    sent_blocks_at: int = 0
     alerting: bool = False
     ending: protocol.End | None = None
     concluded_at: int | None = None
 
     def is_present(self, now: int) -> bool:
         return now - self.heard < protocol.SILENCE
+
+    def is_observed(self, now: int) -> bool:
+        """A living link is not enough: what it brings must be new."""
+        return now - max(self.known_until, self.joined) < protocol.SILENCE
+
+    def is_up_to_date(self, now: int) -> bool:
+        return self.caught_up and now - self.known_until < _UP_TO_DATE
+
+    def is_sending_its_past(self, now: int) -> bool:
+        return not self.caught_up and now - max(self.sent_blocks_at, self.joined) < protocol.SILENCE
 
 
 class ServedAttempt:
@@ -51,23 +73,47 @@ class ServedAttempt:
         self.peers: dict[int, Peer] = {}
         self._endpoint = endpoint
         self._alerts = Alerts(None, ".")
-        self.engine = Engine(path, size_limit, stall_after, self._alerts.say)
-        self._hosts = MultiHost(self.engine, self._act_on)
-        self._feed = BlockFeed(path)
-        self._opened = self._began = ev.now()
+        self._size_limit, self._stall_after = size_limit, stall_after
+        self.contested = False
+        self._backlog: Backlog | None = None
+        self._open(path)
+        self._began = self._ticked = self._resumed = ev.now()
         self._dump = self._alerter = 0
         self._native = False
         self._blocked_for: int | None = None
         self._revision, self._findings = ev.stable_id(self._opened), protocol.encode([])
 
+    def _open(self, path: Path) -> None:
+        self.engine = Engine(path, self._size_limit, self._stall_after, self._alerts.say)
+        self._hosts = MultiHost(self.engine, self._act_on)
+        self._feed = BlockFeed(self.engine)
+        self._opened = ev.now()
+
+    def _start_afresh(self) -> None:
+        """Blocks are in order of time, so a job's past cannot follow those that an idle hub wrote."""
+        path = self.engine.path
+        with tolerating(OSError):
+            fresh = create_private(path.with_name(f".{path.name}.{self._opened}"))
+            fresh.write_bytes(blocks.FILE_HEADER)  # for whoever is reading it
+            fresh.replace(path)
+            self.engine.close()
+            self._feed.close()
+            self._open(path)
+
     def begin(self, attempt: identity.Attempt, now: int) -> None:
-        self.attempt, self._began = attempt, now
+        if not self.attempt.id:
+            if self.engine.recent_blocks.newest:
+                self._start_afresh()
+            self._backlog = Backlog(self.engine, self._hosts)
+        self.attempt, self._began, self._resumed = attempt, now, now
         self._alerts.prefix = f"job {identity.shown(attempt.job)}: "
         self.engine.add(ev.Identity(t=now, job=attempt.job, attempt=attempt.id))
 
     def admit(self, peer: Peer, now: int) -> None:
         self.peers[peer.id] = peer
-        peer.served, peer.joined, peer.acknowledged, peer.caught_up, peer.ending = self, now, 0, False, None
+        peer.served, peer.joined, peer.caught_up, peer.ending = self, now, False, None
+        peer.acknowledged = peer.known_until = peer.received_until = 0
+        self._hosts.set_contact(peer.id, False, now)
 
     def release(self, peer: Peer, now: int) -> None:
         self._hosts.set_contact(peer.id, True, now)
@@ -84,28 +130,44 @@ class ServedAttempt:
         hosts = sorted({job.host for job in jobs})[:4]
         return protocol.Listing(self.attempt.job, self.attempt.id, self._began, command, hosts)
 
+    def awaits_late_peers(self, now: int) -> bool:
+        """Tasks that have yet to start should hear of one that died before them."""
+        died = any(c.claim.failed and not c.claim.formed for c in self.attempt.claimants)
+        return died and now - self._began < identity.LATE_START and bool(self.attempt.unclaimed_tasks())
+
     def take_upload(self, peer: Peer, upload: protocol.Upload, now: int) -> None:
-        self._hosts.set_contact(peer.id, False, now)
-        follows = upload.after <= peer.acknowledged
-        peer.caught_up = upload.caught_up and follows
-        if follows and upload.blocks:
-            clock = ev.Clock(t=now, host=upload.host, offset=upload.offset, uncertainty=upload.uncertainty)
-            if clock.is_news(self.engine.roster.clocks.get(clock.host)):
-                self.engine.add(clock)
-            data = io.BytesIO(upload.blocks)
-            for block in blocks.scan(data, 0):
-                if block.number > peer.acknowledged:
-                    self._hosts.take(peer.id, block, blocks.read_stored(data, block), upload.offset)
-                    peer.acknowledged = block.number
+        taken = upload.after <= peer.acknowledged and (not self._backlog or self._backlog.has_room_for(peer.id))
+        if upload.blocks:
+            peer.sent_blocks_at = now
+            if taken:
+                self._take_blocks(peer, upload, now)
+        peer.caught_up = upload.caught_up and taken
+        if peer.caught_up:  # by when it was sent, since it may have waited for a hub that was stopped
+            peer.known_until = min(upload.sent + upload.offset + upload.uncertainty, now)
+        self._note_end(peer, now)
+        self._reply(peer, now, echo=upload.sent)
+
+    def _take_blocks(self, peer: Peer, upload: protocol.Upload, now: int) -> None:
+        clock = ev.Clock(t=now, host=upload.host, offset=upload.offset, uncertainty=upload.uncertainty)
+        if clock.is_news(self.engine.roster.clocks.get(clock.host)):
+            self.engine.add(clock)
+        data = io.BytesIO(upload.blocks)
+        for block in blocks.scan(data, 0):
+            if block.number > peer.acknowledged:
+                (self._backlog or self._hosts).take(peer.id, block, blocks.read_stored(data, block), upload.offset)
+                peer.acknowledged, peer.received_until = block.number, block.last + upload.offset
+
+    def _note_end(self, peer: Peer, now: int) -> None:
         finished = self._hosts.collectors[peer.id].finished
         if finished and peer.concluded_at is None:
             peer.concluded_at = now + (SECOND if finished.code else 0)  # time for the others to show what a failure did
-        self._reply(peer, now, echo=upload.sent)
 
     def take_request(self, request: protocol.Request, now: int) -> None:
         if request.stacks:
             self._ask_for_stacks(request.native, now)
-        if request.end and not all(peer.ending for peer in self.peers.values()):
+        if request.end and self.contested:
+            self._alerts.say("two jobs seem to have this cluster spec, so a request to end it is not passed on")
+        elif request.end and not all(peer.ending for peer in self.peers.values()):
             for peer in self.peers.values():
                 peer.ending = peer.ending or request.end
             self._reply_to_all(now)
@@ -119,6 +181,7 @@ class ServedAttempt:
 
     def _reply(self, peer: Peer, now: int, echo: int = 0) -> None:
         reviewed = self.engine.reviewed_at
+        is_fresh = reviewed > peer.joined and 0 <= now - reviewed < _UP_TO_DATE and not self.contested
         reply = protocol.Reply(
             job=self.attempt.job,
             attempt=self.attempt.id,
@@ -126,17 +189,18 @@ class ServedAttempt:
             echo=echo,
             claim_number=peer.claim_number,
             acknowledged=peer.acknowledged,
-            judging=reviewed > peer.joined,
+            judging=reviewed > peer.joined and not self.contested,
+            contested=self.contested,
             is_restart=bool(peer.claimant and peer.claimant.is_restart),
             revision=self._revision,
             findings=self._findings if peer.revision != self._revision else b"",
-            blocked_for=None if self._blocked_for is None else min(self._blocked_for, now - peer.joined),
+            blocked_for=min(self._blocked_for, now - peer.joined) if is_fresh and self._blocked_for else None,
             dump=self._dump,
             native=self._native and now - self._dump < SECOND,
             ending=peer.ending,
             watched=self.engine.is_watched(now) and len(self.peers) <= _MOST_WATCHED_PEERS,
             alerts=peer.id == self._alerter,
-            concluded=peer.concluded_at is not None and reviewed >= peer.concluded_at,
+            concluded=peer.concluded_at is not None and (reviewed >= peer.concluded_at or self.contested),
         )
         self._endpoint.send(reply, peer.route)
 
@@ -148,24 +212,45 @@ class ServedAttempt:
         self._dump, self._native = now, native
         self._reply_to_all(now)
 
+    def _running(self) -> list[Peer]:
+        return [peer for peer in self.peers.values() if peer.concluded_at is None]
+
     def tick(self, now: int) -> None:
-        review = Review.SKIP
-        if self.engine.is_review_due(now):
-            present = []
+        if not 0 <= now - self._ticked < _UP_TO_DATE:  # we were stopped, or the clock was set
+            self._resumed = now
+        self._ticked = now
+        if self._backlog:
+            self._record_backlog(self._backlog, now)
+        elif self.engine.is_review_due(now) and now - self._resumed >= _RECONNECTING:
+            self._hosts.tick(now, self._prepare_review(now))
+        else:
+            self._hosts.tick(now, Review.SKIP)
+
+    def _prepare_review(self, now: int) -> Review:
+        peers = self.peers.values()
+        self._alerter = next((peer.id for peer in peers if peer.alerting and peer.is_present(now)), 0)
+        for peer in peers:
+            self._hosts.set_contact(peer.id, not peer.is_observed(now), now)
+        # A host that lags would seem to be late. Soon it has either caught up or is not observed.
+        lagging = any(peer.is_observed(now) and not peer.is_up_to_date(now) for peer in self._running())
+        return Review.SKIP if lagging or self.contested else Review.WHEN_DUE
+
+    def _record_backlog(self, backlog: Backlog, now: int) -> None:
+        claimants = self.attempt.claimants
+        has_a_past = any(0 < c.claim.formed < now - c.offset - protocol.SILENCE for c in claimants)
+        if has_a_past and now - self._began < protocol.SILENCE and self.attempt.unclaimed_tasks():
+            return  # the other hosts are reconnecting
+        until = min((peer.received_until for peer in self.peers.values() if peer.is_sending_its_past(now)), default=now)
+        is_last = until > now - protocol.SILENCE
+        if backlog.record(now if is_last else until, _BACKLOG_TURN_S) and is_last:
+            backlog.record(2**62, math.inf)  # a block's time may be a little ahead of ours
+            self._backlog = None
             for peer in self.peers.values():
-                if peer.is_present(now):
-                    present.append(peer)
-                else:
-                    self._hosts.set_contact(peer.id, True, now)
-            self._alerter = next((peer.id for peer in present if peer.alerting), 0)
-            # A host whose past is still arriving would seem to be late.
-            if now - self._began >= _RECONNECTING and all(peer.caught_up for peer in present):
-                review = Review.WHEN_DUE
-        self._hosts.tick(now, review)
+                self._note_end(peer, now)
 
     def _act_on(self, tick: Tick, now: int) -> None:
         if self.engine.reviewed_at == now:
-            self._blocked_for = tick.blocked_for
+            self._blocked_for = self._proven(tick.blocked_for, now)
         if tick.findings:
             self._revision, self._findings = ev.stable_id(now), protocol.encode(self.engine.roster.findings()[:64])
             self._alerts.announce(tick.findings)
@@ -174,7 +259,16 @@ class ServedAttempt:
         elif tick.findings:
             self._reply_to_all(now)
 
+    def _proven(self, blocked_for: int | None, now: int) -> int | None:
+        """Blocked time counts only as far as every host that is there has reported, since any might be at work."""
+        reported = min((peer.known_until for peer in self._running() if peer.is_present(now)), default=0)
+        if blocked_for is None or reported <= now - blocked_for:
+            return None
+        return blocked_for - (now - reported)
+
     def close(self) -> None:
+        if self._backlog:
+            self._backlog.record(ev.now(), math.inf)
         self.engine.flush(ev.now(), last=True)
         self.engine.close()
         self._feed.close()

@@ -1,44 +1,70 @@
-"""Serve a growing recording by block number, so that the file is the only queue that a link needs."""
+"""Serve a growing recording by block number: the latest from memory, and older ones from the file."""
 
 from __future__ import annotations
 
 import os
-from pathlib import Path
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 from typing import NamedTuple
 
+from tracetui.analysis.engine import Engine
+from tracetui.errors import tolerating
 from tracetui.recording import blocks
 
 BATCH_BYTES = 256 << 10
+_MOST_READERS = 32
+_QUICK_READ_S = 0.02
 
 
 class Batch(NamedTuple):
     blocks: bytes
     last: int
     caught_up: bool
+    """Its last block is the newest that was made, whether or not the disk took that."""
 
 
 class BlockFeed:
-    def __init__(self, path: Path) -> None:
-        self._path = path
-        self._file = path.open("rb", buffering=0)
-        self._offsets: dict[int, int] = {}
-        """Where the block after this number starts."""
+    """Never waits for the disk: while a read is under way, the batch is empty."""
+
+    def __init__(self, engine: Engine) -> None:
+        self._path = engine.path
+        self._recent = engine.recent_blocks
+        self._reader = ThreadPoolExecutor(1)
+        self._reads: dict[int, Future[tuple[bytes, int]]] = {}
+        self._offsets: dict[tuple[int, int], int] = {}
+        """By inode, which trimming changes, and number: where the next block starts."""
 
     def after(self, number: int) -> Batch:
-        if self._path.exists() and not os.path.samestat(self._path.stat(), os.fstat(self._file.fileno())):
-            self._file.close()
-            self._file, self._offsets = self._path.open("rb", buffering=0), {}  # it was trimmed
+        recent = self._recent.after(number)
+        if recent is None:
+            data, last = self._from_file(number)
+        else:
+            data, last = b"", number
+            while recent and len(data) < BATCH_BYTES:
+                data, last = data + recent.pop(0), last + 1
+        return Batch(data, last, last == self._recent.newest)
+
+    def _from_file(self, number: int) -> tuple[bytes, int]:
+        if number not in self._reads:
+            if len(self._reads) >= _MOST_READERS:
+                self._reads.pop(next(iter(self._reads))).cancel()
+            self._reads[number] = self._reader.submit(self._read, number)
+            wait([self._reads[number]], _QUICK_READ_S)
+        return self._reads.pop(number).result() if self._reads[number].done() else (b"", number)
+
+    def _read(self, number: int) -> tuple[bytes, int]:
         stored, size, last = [], 0, number
-        offset = self._offsets.get(number, len(blocks.FILE_HEADER))
-        for block in blocks.scan(self._file, offset):
-            offset = block.offset + block.stored_size
-            if block.number > number:
-                stored.append(blocks.read_stored(self._file, block))
-                size, last = size + block.stored_size, block.number
-                if size >= BATCH_BYTES:
-                    break
-        self._offsets = dict([*self._offsets.items(), (last, offset)][-32:])
-        return Batch(b"".join(stored), last, size < BATCH_BYTES)
+        with tolerating(OSError), self._path.open("rb", buffering=0) as file:
+            inode = os.fstat(file.fileno()).st_ino
+            offset = self._offsets.get((inode, number), len(blocks.FILE_HEADER))
+            for block in blocks.scan(file, offset):
+                offset = block.offset + block.stored_size
+                if block.number > number:
+                    stored.append(blocks.read_stored(file, block))
+                    size, last = size + block.stored_size, block.number
+                    if size >= BATCH_BYTES:
+                        break
+            self._offsets = dict([*self._offsets.items(), ((inode, last), offset)][-_MOST_READERS:])
+        return b"".join(stored), last
 
     def close(self) -> None:
-        self._file.close()
+        self._reader.shutdown(wait=False, cancel_futures=True)

@@ -7,11 +7,11 @@ import socket
 from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
-from pathlib import Path
 from typing import Any
 
 import msgspec
 
+from tracetui.analysis.engine import Engine
 from tracetui.analysis.identity import Claim, shown
 from tracetui.events import types as ev
 from tracetui.hub import protocol
@@ -19,7 +19,6 @@ from tracetui.hub.block_feed import BlockFeed
 
 _PING = ev.SECOND
 _RETRY = 2 * ev.SECOND
-_UNREACHED = 30 * ev.SECOND
 _LONGEST_DELAY = 20_000
 _CLOCK_SAMPLES = 3
 """The hub compares claims by time, so it gets none before this many round trips."""
@@ -32,7 +31,7 @@ class HubClient:
         self,
         address: str,
         key: bytes,
-        record: Path,
+        engine: Engine,
         alerting: bool,
         say: Callable[[str], None],
         dump: Callable[[bool], None],
@@ -41,16 +40,19 @@ class HubClient:
         self.findings: list[ev.Finding] = []
         self._claim: Claim | None = None
         self._claim_number = 0
-        self._address = address
+        self.address = address
+        self.key = key
+        self.is_turned_away = False
         self._alerting = alerting
         self._say = say
         self._dump = dump
         self._endpoint = protocol.Endpoint(address, key)
-        self._feed = BlockFeed(record)
+        self._feed = BlockFeed(engine)
         self._host = socket.gethostname()
         self._id = ev.stable_id(os.urandom(16))
-        self._began = ev.now()
         self._sent = self._heard = self._revision = self._dumped = 0
+        self._offered = -1
+        self._blocked: tuple[int, int | None] = 0, None
         self._awaited = False
         self._end: protocol.End | None = None
         self._samples: deque[tuple[int, int]] = deque(maxlen=64)
@@ -66,6 +68,11 @@ class HubClient:
     def in_contact(self, now: int) -> bool:
         """Whether the hub is there, and has us in an attempt."""
         return self.answers(now) and bool(self.reply and self.reply.attempt)
+
+    def blocked_for(self, now: int) -> int | None:
+        """Only from the answer to a recent upload: any other reply may have lain unread for long."""
+        asked, blocked_for = self._blocked
+        return blocked_for if 0 <= now - asked < protocol.SILENCE else None
 
     def clock(self, now: int) -> ev.Clock:
         """The quickest round trip bounds the offset best."""
@@ -89,22 +96,26 @@ class HubClient:
         if claim != self._claim:
             self._claim, self._claim_number = claim, self._claim_number + 1
 
-    def exchange(self, now: int, hurry: bool = False) -> None:
+    def exchange(self, now: int, hurry: bool = False, current: bool = True) -> None:
+        """`current`: the recording keeps up with the job."""
         self._listen()
-        if self._endpoint.is_turned_away():
-            self._say(protocol.wrong_key(self._address))
+        self.is_turned_away = self._endpoint.is_turned_away()
+        if self.is_turned_away:
+            self._say(protocol.wrong_key(self.address))
         elif self._heard and now - self._heard > 2 * protocol.SILENCE:
-            self._say(f"lost the hub at {self._address}. Recording goes on, and the hub gets it all when it is back.")
-        elif not self._heard and now - self._began > _UNREACHED:
-            self._say(f"no hub answers at {self._address}, so other hosts are not observed. Still trying.")
+            self._say(f"lost the hub at {self.address}. Recording goes on, and the hub gets it all when it is back.")
         if self._awaited and 0 <= now - self._sent < _RETRY:
             return
         after = self.reply.acknowledged if self.reply else 0
         placed = self.reply and self.reply.attempt
         blocks, _, caught_up = self._feed.after(after) if placed else (b"", 0, False)
         due = not 0 <= now - self._sent < (_PING if placed else _PING // 4)
-        if blocks or hurry or due or len(self._samples) <= _CLOCK_SAMPLES:
-            self._upload(after, blocks, caught_up)
+        if blocks and after == self._offered:  # the hub had no room for them yet
+            due = not 0 <= now - self._sent < _PING // 4
+        elif blocks:
+            due, self._offered = True, after
+        if hurry or due or len(self._samples) <= _CLOCK_SAMPLES:
+            self._upload(after, blocks, caught_up and current)
 
     def _upload(self, after: int, blocks: bytes, caught_up: bool) -> None:
         clock = self.clock(0)
@@ -141,16 +152,19 @@ class HubClient:
 
     def _take(self, reply: protocol.Reply, now: int) -> None:
         if reply.refusal:
-            self._say(f"the hub at {self._address} has no room, so this host is diagnosed on its own: {reply.refusal}")
+            self._say(f"the hub at {self.address} has no room, so this host is diagnosed on its own: {reply.refusal}")
         elif reply.attempt and not (self.reply and self.reply.job == reply.job):
-            self._say(f"joined the hub; `tracetui attach {self._address} --job {shown(reply.job)}` shows every host")
+            self._say(f"joined the hub; `tracetui attach {self.address} --job {shown(reply.job)}` shows every host")
+        if reply.contested:
+            self._say("another job at the hub seems to have this cluster spec, so this host is diagnosed on its own")
         if self.reply and self.reply.attempt != reply.attempt:
             self.findings, self._revision = [], 0
         self.reply, self._heard = reply, now
         if reply.echo and reply.echo == self._sent:
             self._awaited = False
         if 0 < reply.echo <= now:
-            self._samples.append(((now - reply.echo) // 2 + 1, reply.now - (now + reply.echo) // 2))
+            self._blocked = reply.echo, reply.blocked_for
+            self._add_sample((now - reply.echo) // 2 + 1, reply.now - (now + reply.echo) // 2)
         if reply.findings:
             with suppress(msgspec.DecodeError):
                 self.findings = msgspec.msgpack.decode(reply.findings, type=list[ev.Finding])
@@ -158,6 +172,13 @@ class HubClient:
         if reply.dump and reply.dump != self._dumped:
             self._dumped = reply.dump
             self._dump(reply.native)
+
+    def _add_sample(self, uncertainty: int, offset: int) -> None:
+        """Those that it contradicts are from before a clock drifted or was set."""
+        agreeing = [
+            (doubt, earlier) for doubt, earlier in self._samples if abs(earlier - offset) <= doubt + uncertainty
+        ]
+        self._samples = deque([*agreeing, (uncertainty, offset)], self._samples.maxlen)
 
     def close(self) -> None:
         self._endpoint.close()

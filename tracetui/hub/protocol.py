@@ -6,23 +6,27 @@ Every message states all that its sender wants, so one that is lost or repeated 
 from __future__ import annotations
 
 import hashlib
-import socket
+import hmac
 from functools import cache
 from typing import Annotated, Any
 
 import msgspec
 import zmq
 from msgspec import Meta, Struct
+from zmq.auth.thread import ThreadAuthenticator
 from zmq.utils import z85
 from zmq.utils.monitor import recv_monitor_message
 
 from tracetui.analysis.identity import Claim
 from tracetui.events import types as ev
+from tracetui.hub import discovery
+from tracetui.job import hub_key
 from tracetui.recording.blocks import MOST_BLOCK_BYTES
 
 MOST_MESSAGE_BYTES = MOST_BLOCK_BYTES + (8 << 20)
 SILENCE = 3 * ev.SECOND
 """A peer that says nothing for this long is out of contact."""
+_WATCHED_EVENTS = zmq.EVENT_HANDSHAKE_FAILED_PROTOCOL | zmq.EVENT_HANDSHAKE_SUCCEEDED | zmq.EVENT_DISCONNECTED
 Offset = Annotated[int, Meta(ge=-(2**56), le=2**56)]
 
 
@@ -49,6 +53,7 @@ class Upload(Message):
     after: ev.Count = 0
     blocks: bytes = b""
     caught_up: bool = False
+    """With these blocks, the hub knows what the job was doing there when this was sent."""
     claim: Claim | None = None
     """Left out once the hub has the one with this number."""
     claim_number: ev.Count = 0
@@ -80,6 +85,8 @@ class Reply(Message):
     acknowledged: ev.Count = 0
     refusal: str = ""
     judging: bool = False
+    contested: bool = False
+    """Another job may have the same cluster spec, so the hub keeps out of it."""
     is_restart: bool = False
     """This collector's task had another before it, in the same attempt."""
     revision: ev.Id = 0
@@ -135,37 +142,67 @@ def decode(data: bytes) -> Message | None:
 
 
 @cache
-def _secret(key: bytes) -> bytes:
-    return z85.encode(hashlib.pbkdf2_hmac("sha256", key, b"tracetui hub", 100_000))
+def _secrets(key: bytes) -> tuple[bytes, bytes]:
+    """The secret keys of a hub and of its clients. A key is too strong for any table, so one salt serves."""
+    derived = hashlib.pbkdf2_hmac("sha512", key, b"tracetui hub", 50_000)
+    return z85.encode(derived[:32]), z85.encode(derived[32:])
 
 
-def _socket(kind: int, address: str) -> zmq.Socket[bytes]:
+class _KeyHolders:
+    """ZeroMQ's question to a hub, whether a client may come in."""
+
+    def __init__(self, public_key: bytes) -> None:
+        self.refused = False
+        self._public_key = public_key
+
+    def callback(self, domain: str, key: bytes) -> bool:
+        admitted = hmac.compare_digest(key, self._public_key)
+        self.refused |= not admitted
+        return admitted
+
+
+def _socket(kind: int) -> zmq.Socket[bytes]:
     context: zmq.Context[zmq.Socket[bytes]] = zmq.Context.instance()
     opened: zmq.Socket[bytes] = context.socket(kind)
     opened.linger, opened.maxmsgsize, opened.sndhwm, opened.rcvhwm = 0, MOST_MESSAGE_BYTES, 16, 16
-    opened.heartbeat_ivl, opened.heartbeat_timeout = 2000, 10_000
-    opened.ipv6 = address.startswith("[")
+    # TCP finds dead connections. ZeroMQ's own heartbeats abort the process if they fire while its queue is full.
+    opened.tcp_keepalive, opened.tcp_keepalive_idle, opened.tcp_keepalive_intvl = 1, 5, 2
+    opened.tcp_maxrt = 10_000
     return opened
 
 
 class Endpoint:
-    """The hub's public key is derived from the secret and never sent, so only its holders can shake hands."""
+    """One end of a link. Each end proves to the other that it holds the key. Making one looks up the host's name."""
 
     def __init__(self, address: str, key: bytes, serve: bool = False) -> None:
-        self.socket = _socket(zmq.ROUTER if serve else zmq.DEALER, address)
-        events = zmq.EVENT_HANDSHAKE_FAILED_PROTOCOL | zmq.EVENT_HANDSHAKE_SUCCEEDED | zmq.EVENT_DISCONNECTED
-        self._monitor = self.socket.get_monitor_socket(events)
+        host, _, port = address.rpartition(":")
+        ip = host if host == "*" else discovery.resolve(host)
+        self.socket = _socket(zmq.ROUTER if serve else zmq.DEALER)
+        self.socket.ipv6 = ip == "*" or ":" in ip
+        self._monitor = self.socket.get_monitor_socket(_WATCHED_EVENTS)
         self._trusted = False
         self._failures = 0
-        if serve:
-            self.socket.curve_secretkey, self.socket.curve_server, self.socket.backlog = _secret(key), True, 4096
-            host, _, port = address.rpartition(":")
-            self.socket.bind(f"tcp://{host if host[0] in '*[' else socket.gethostbyname(host)}:{port}")
-        else:
-            self.socket.curve_publickey, self.socket.curve_secretkey = zmq.curve_keypair()
-            self.socket.curve_serverkey = zmq.curve_public(_secret(key))
-            self.socket.reconnect_ivl, self.socket.connect_timeout, self.socket.immediate = 250, 2000, True
-            self.socket.connect(f"tcp://{address}")
+        self._authenticator: ThreadAuthenticator | None = None
+        hub_secret, client_secret = _secrets(key)
+        self._holders = _KeyHolders(zmq.curve_public(client_secret))
+        try:
+            if serve:
+                self._authenticator = ThreadAuthenticator(self.socket.context)
+                self._authenticator.configure_curve_callback("tracetui", self._holders)
+                self._authenticator.start()
+                self.socket.curve_secretkey, self.socket.curve_server, self.socket.backlog = hub_secret, True, 4096
+                self.socket.zap_domain = b"tracetui"
+                self.socket.bind(f"tcp://{discovery.with_port(ip, port)}")
+            else:
+                self.socket.curve_publickey = zmq.curve_public(client_secret)
+                self.socket.curve_secretkey, self.socket.curve_serverkey = client_secret, zmq.curve_public(hub_secret)
+                self.socket.reconnect_ivl, self.socket.connect_timeout, self.socket.immediate = 250, 2000, True
+                self.socket.handshake_ivl = 0  # giving up on a stopped hub would look like a wrong key
+                self.socket.rcvhwm = 0  # a hub says little unasked, and a full queue can abort a reconnection
+                self.socket.connect(f"tcp://{address}")  # by name, since a restarted host may have moved
+        except zmq.ZMQError as error:
+            self.close()
+            raise OSError(error.errno, zmq.strerror(error.errno or 0)) from error
 
     def _events(self) -> list[Any]:
         found = []
@@ -174,7 +211,7 @@ class Endpoint:
         return found
 
     def turned_someone_away(self) -> bool:
-        return zmq.EVENT_HANDSHAKE_FAILED_PROTOCOL in self._events()
+        return zmq.EVENT_HANDSHAKE_FAILED_PROTOCOL in self._events() or self._holders.refused
 
     def is_turned_away(self) -> bool:
         """A hub hangs up on a wrong key, so that shows as connections that end before their handshake."""
@@ -206,7 +243,9 @@ class Endpoint:
         self.socket.disable_monitor()
         self._monitor.close()
         self.socket.close(patience_ms)
+        if self._authenticator:
+            self._authenticator.stop()
 
 
 def wrong_key(address: str) -> str:
-    return f"the hub at {address} refuses this key, or is no hub. Give every host the same TRACETUI_KEY or key file."
+    return f"the hub at {address} refuses this key, or is no hub. {hub_key.how_to_share(address)}"

@@ -4,12 +4,9 @@ from __future__ import annotations
 
 import resource
 import signal
-import subprocess
-import sys
 from collections.abc import Callable
+from contextlib import closing
 from pathlib import Path
-
-import zmq
 
 from tracetui.analysis import identity
 from tracetui.errors import UserError
@@ -18,7 +15,6 @@ from tracetui.events.types import SECOND
 from tracetui.hub import protocol
 from tracetui.hub.attempt import Peer, ServedAttempt
 from tracetui.job import paths
-from tracetui.job.settings import Settings
 from tracetui.views.alerts import Alerts
 
 MOST_JOBS = 256
@@ -37,10 +33,13 @@ class Hub:
         self._served = [open_recording()]
         self._peers: dict[int, Peer] = {}
         self._began = self._tidied = ev.now()
+        self._has_new_claims = False
 
     def is_done(self, now: int) -> bool:
         """Every collector has finished, or has long been silent."""
         quiet = (now - p.heard > (SECOND if p.concluded_at else _ABANDONED) for p in self._peers.values())
+        if any(served.awaits_late_peers(now) for served in self._served):
+            return False
         return all(quiet) and (bool(self._peers) or now - self._began > _ABANDONED)
 
     def take(self, route: bytes, message: protocol.Message | None, now: int) -> None:
@@ -63,11 +62,12 @@ class Hub:
         if upload.claim:
             peer.claim_number = upload.claim_number
             peer.claimant = peer.claimant or identity.Claimant(upload.claim)
-            peer.claimant.claim = upload.claim
+            peer.claimant.claim, self._has_new_claims = upload.claim, True
         refusal = ""
         if claimant := peer.claimant:
             claimant.offset, claimant.heard = upload.offset, now
-            if upload.claim or not peer.served:
+            may_move = peer.served and len(peer.served.peers) == 1 and not claimant.claim.formed
+            if upload.claim or may_move or not peer.served:
                 try:
                     self._place(peer, claimant, now)
                 except UserError as error:
@@ -134,15 +134,20 @@ class Hub:
         served.close()
 
     def tick(self, now: int) -> None:
+        if self._has_new_claims or not 0 <= now - self._tidied < SECOND:
+            self._tidied, self._has_new_claims = now, False
+            self._forget_the_silent(now)
+            contested = identity.contested([served.attempt for served in self._served], now - protocol.SILENCE)
+            for served in self._served:
+                served.contested = served.attempt in contested
         for served in self._served:
             served.tick(now)
-        if not 0 <= now - self._tidied < SECOND:
-            self._tidied = now
-            self._forget_the_silent(now)
 
     def _forget_the_silent(self, now: int) -> None:
         """One recording stays open, for viewers. A collector that comes back sends all of its own again."""
         for served in self._served[:]:
+            if served.contested and any(other.contested and other.is_running(now) for other in self._served):
+                continue  # it is the evidence that the other may hold hosts of two jobs
             if len(self._served) > 1 and all(now - peer.heard > _ABANDONED for peer in served.peers.values()):
                 self._retire(served)
                 for peer in served.peers.values():
@@ -162,9 +167,8 @@ def serve(
     resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
     try:
         endpoint = protocol.Endpoint(listen, key, serve=True)
-    except (zmq.ZMQError, OSError) as error:
-        reason = error.strerror if isinstance(error, OSError) else zmq.strerror(error.errno or 0)
-        raise UserError(f"cannot listen on {listen}: {reason}") from error
+    except OSError as error:
+        raise UserError(f"cannot listen on {listen}: {error.strerror}") from error
     alerts, stop = Alerts(None, "."), []
     for number in (signal.SIGTERM, signal.SIGINT):
         signal.signal(number, lambda *_: stop.append(True))
@@ -176,25 +180,13 @@ def serve(
         alerts.say(f"the hub listens on {listen}, and records to {paths.shown(path)}")
         return ServedAttempt(endpoint, path, size_limit, round((stall_after or 0) * SECOND))
 
-    hub = Hub(endpoint, open_recording)
-    while not stop and not (one_job and hub.is_done(ev.now())):
-        endpoint.socket.poll(100)
-        for _ in range(_MESSAGES_AT_ONCE):
-            if not (received := endpoint.receive()):
-                break
-            hub.take(*received, ev.now())
-        hub.tick(ev.now())
-        if endpoint.turned_someone_away():
-            alerts.say("turned away a peer with a wrong key")
-    hub.close()
-    endpoint.close()
-    alerts.close()
-
-
-def start_for_job(listen: str, settings: Settings) -> None:
-    """In a process of its own, since other hosts may need it after this one's tasks have ended."""
-    record = Path(settings.record)
-    command = [sys.executable, "-P", "-m", "tracetui", "hub", "--one-job", "--listen", listen]
-    command += ["--record", str(record.with_stem(f"{record.stem}-hub")), "--size-limit", str(settings.size_limit)]
-    quiet = subprocess.DEVNULL
-    subprocess.Popen(command, stdin=quiet, stdout=quiet, stderr=quiet, start_new_session=True)
+    with closing(alerts), closing(endpoint), closing(Hub(endpoint, open_recording)) as hub:
+        while not stop and not (one_job and hub.is_done(ev.now())):
+            endpoint.socket.poll(100)
+            for _ in range(_MESSAGES_AT_ONCE):
+                if not (received := endpoint.receive()):
+                    break
+                hub.take(*received, ev.now())
+            hub.tick(ev.now())
+            if endpoint.turned_someone_away():
+                alerts.say("turned away a peer with a wrong key")

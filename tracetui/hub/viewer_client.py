@@ -36,7 +36,10 @@ class HubControl:
 
     def __init__(self, address: str, key: bytes, path: Path, name: str | None = None) -> None:
         self._address = address
-        self._endpoint = protocol.Endpoint(address, key)
+        try:
+            self._endpoint = protocol.Endpoint(address, key)
+        except OSError as error:
+            raise UserError(f"no hub answers at {address}: {error.strerror}") from error
         self._path = path
         self._name = name
         self._job = self._attempt = self._recording = self._last = self._asked = self._heard = 0

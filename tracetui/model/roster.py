@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 import signal
+from bisect import bisect_right
 from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass, field
@@ -38,6 +39,21 @@ def trains(worker: str) -> bool:
     return not (worker.startswith("ps:") or is_evaluator(worker))
 
 
+class Stretches:
+    """When something held, such as that a process was stopped."""
+
+    def __init__(self) -> None:
+        self._changes: list[int] = []
+
+    def set(self, holds: bool, t: int) -> None:
+        if holds != self.holds_at(None):
+            self._changes.append(max([t, *self._changes[-1:]]))
+
+    def holds_at(self, t: int | None) -> bool:
+        """None is the latest that is known."""
+        return (len(self._changes) if t is None else bisect_right(self._changes, t)) % 2 == 1
+
+
 @dataclass(eq=False)
 class Member:
     """A process of the job."""
@@ -55,7 +71,13 @@ class Member:
     tracks: list[ev.Track] = field(default_factory=list)
     gpus: dict[str, str] = field(default_factory=dict)
     gap_at: int = 0
-    out_of_contact: bool = False
+    tracing: Stretches = field(default_factory=Stretches)
+    stops: Stretches = field(default_factory=Stretches)
+    lost_contact: Stretches = field(default_factory=Stretches)
+
+    @property
+    def out_of_contact(self) -> bool:
+        return self.lost_contact.holds_at(None)
 
     @property
     def worker(self) -> str:
@@ -236,7 +258,9 @@ class Roster:
             case ev.Site():
                 self.sites[event.id] = event
             case ev.Process():
-                self.members.setdefault(event.process, Member(event, event.t, self)).process = event
+                member = self.members.setdefault(event.process, Member(event, event.t, self))
+                member.process = event
+                member.tracing.set(event.traced, event.t)
             case ev.Limitation():
                 self.limitations.setdefault(event.text, event.t)
             case ev.ProcessEvent() if event.process in self.members:
@@ -257,7 +281,7 @@ class Roster:
                 self.clocks[event.host] = event
             case ev.Contact():
                 for process in self.members.keys() & event.processes:
-                    self.members[process].out_of_contact = event.lost
+                    self.members[process].lost_contact.set(event.lost, event.t)
             case ev.Ending():
                 self.ending = event
             case ev.Finished():
@@ -288,6 +312,7 @@ class Roster:
                 member.exit = event
             case ev.Vitals():
                 member.vitals = event
+                member.stops.set(event.stopped, event.t)
             case ev.GpuBinding():
                 member.gpus[event.device] = event.address
             case ev.Gap():

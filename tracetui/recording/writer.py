@@ -18,6 +18,7 @@ from tracetui.model import timeline
 from tracetui.model.roster import Roster
 from tracetui.recording import blocks
 from tracetui.recording.blocks import NO_ROWS, Block, BlockKind, Rows
+from tracetui.recording.recent_blocks import RecentBlocks
 from tracetui.recording.totals import BINS, Summary, Totals, peaks, step_times
 
 CHAPTER_ROWS = 30_000
@@ -32,6 +33,7 @@ class Writer:
         """`path` exists and is empty. `complain` hears, once, that the disk takes no more."""
         self.path = path
         self.roster = roster
+        self.recent = RecentBlocks()
         self.size_limit = size_limit
         self._complain: Callable[[str], None] | None = complain
         self._file = path.open("r+b", buffering=0)
@@ -94,6 +96,7 @@ class Writer:
     def _append(self, kind: BlockKind, content: bytes, items: int, first: int, last: int, value: int = 0) -> None:
         self._number += 1
         stored = blocks.pack(kind, self._number, content, items, min(first, last), last, value)
+        self.recent.add(stored)
         if kind in _FINE and sum(map(len, self._unwritten)) > blocks.MOST_BLOCK_BYTES:
             return  # the disk has been full for long; findings and stacks still queue
         self._unwritten.append(stored)

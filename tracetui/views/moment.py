@@ -157,11 +157,12 @@ class Moment:
             return _unseen(Unseen.NOT_STARTED)
         if member.exit and self.has_happened(member.exit):
             return _exited(member.exit.code)
-        if member.out_of_contact and self.is_latest:
+        t = None if self.is_latest else self.t
+        if member.lost_contact.holds_at(t):
             return _unseen(Unseen.NOT_OBSERVED)
-        if member.vitals and member.vitals.stopped and self.has_happened(member.vitals):
+        if member.stops.holds_at(t):
             return _unseen(Unseen.STOPPED)
-        return None if member.process.traced else _unseen(Unseen.NO_TENSORFLOW)
+        return None if member.tracing.holds_at(t) else _unseen(Unseen.NO_TENSORFLOW)
 
     def _open_statuses(self) -> dict[Lane, list[LaneStatus]]:
         roster, rows = self.roster, timeline.as_of(self.recording.spans(self.t, self.t), self.t)

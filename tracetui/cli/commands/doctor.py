@@ -16,7 +16,7 @@ from tracetui.cli.demos import python_with_tensorflow
 from tracetui.diagnosis import wording
 from tracetui.errors import UserError
 from tracetui.events.kinds import MilestoneKind
-from tracetui.job import hub_address
+from tracetui.job import hub_key
 from tracetui.recording.blocks import BlockKind
 from tracetui.recording.reader import Recording
 
@@ -110,6 +110,15 @@ def _terminal(console: Console) -> Check:
     return Outcome.OK, "Terminal", f"{size}, {console.color_system or 'no'} colours"
 
 
+def _key() -> Check:
+    try:
+        if hub_key.find_key():
+            return Outcome.OK, "Hub key", "is set, so a job's hosts find each other"
+    except UserError as error:
+        return Outcome.WARNING, "Hub key", str(error)
+    return Outcome.OK, "Hub key", f"none yet; the first job on several hosts makes {hub_key.key_file()}"
+
+
 def _checks(python: list[str], console: Console) -> Iterator[Check]:
     yield _terminal(console)
     if sys.platform != "linux":
@@ -120,10 +129,7 @@ def _checks(python: list[str], console: Console) -> Iterator[Check]:
     else:
         text = "this folder is read-only, so they go to your state folder. --record chooses another."
         yield Outcome.WARNING, "Recordings", text
-    if hub_address.find_key():
-        yield Outcome.OK, "Hub key", "is set, so a job's hosts find each other"
-    else:
-        yield Outcome.OK, "Hub key", f"none; several hosts need one in {hub_address.key_file()}"
+    yield _key()
     if proxies := [name for name in ("grpc_proxy", "https_proxy", "http_proxy") if os.environ.get(name)]:
         yield Outcome.WARNING, "Proxy", f"gRPC obeys {wording.listed(proxies)}. List every task's host in no_proxy."
     yield _nvml()

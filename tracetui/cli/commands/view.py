@@ -13,7 +13,7 @@ from tracetui.cli.terminal import has_terminal, progress_bar
 from tracetui.diagnosis import wording
 from tracetui.errors import UserError
 from tracetui.events import types as ev
-from tracetui.job import hub_address, paths
+from tracetui.job import hub_address, hub_key, paths
 from tracetui.job.control import LocalControl, find_job
 from tracetui.job.settings import Settings
 from tracetui.recording.reader import Recording
@@ -68,7 +68,7 @@ def _attach_to_hub(address: str, job: str | None) -> None:
 
     with tempfile.TemporaryDirectory(prefix="tracetui-mirror-") as folder:
         path = Path(folder) / f"hub{paths.SUFFIX}"
-        with closing(HubControl(address, hub_address.require_key(), path, job)) as control:
+        with closing(HubControl(address, hub_key.require_key(address), path, job)) as control:
             with progress_bar("Copying the hub's recording") as advance:
                 control.copy_so_far(lambda copied: advance(None))
             _need_terminal()

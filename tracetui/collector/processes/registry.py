@@ -49,6 +49,8 @@ class ProcessRegistry:
         on_request: Callable[[bytes], None],
     ) -> None:
         self.host = socket.gethostname()
+        self.tf_config: str | bytes = ""
+        """The latest that a process had."""
         self.living: dict[int, ProcessMonitor] = {}
         self.probes: dict[int, ProbeConnection] = {}
         self._listener = listener
@@ -84,6 +86,7 @@ class ProcessRegistry:
             connection.close()
             self.check(pid)
         elif message[:1] == protocol.TASK:
+            self.tf_config = message[1:]
             self.adopt(pid, task=task_of(message[1:]))
         elif message[:1] == protocol.HELLO and len(descriptors) == 3:
             with tolerating(msgspec.DecodeError, OSError):
@@ -112,6 +115,7 @@ class ProcessRegistry:
 
     def _attach(self, pid: int, connection: socket.socket, hello: Hello, descriptors: list[int]) -> None:
         self._close_probe(pid)  # it has called exec
+        self.tf_config = hello.tf_config or self.tf_config
         monitor = self.adopt(pid, task_of(hello.tf_config), hello)
         ids = SiteIds(monitor.id, self._emit, self._sources)
         self.probes[pid] = ProbeConnection(pid, connection, hello, descriptors, ids)
