@@ -66,9 +66,14 @@ class StackDump(NamedTuple):
         threads = [
             ev.Thread(identity, name, tuple(resolved(*place) for place in places[:MOST_FRAMES]))
             for identity, name, places in self.threads
-            if not any(function.endswith("_stand_by") and "tracetui_probes" in path for path, _, function in places)
+            if not _is_standby_thread(places)
         ]
         return ev.Stacks(t=t, process=process, threads=threads, method=self.method, problem=self.problem)
+
+
+def _is_standby_thread(places: list[Place]) -> bool:
+    """Python knows of it only while it answers, and it has no frame while it waits for the GIL."""
+    return not places or any(name.endswith("_stand_by") and "tracetui_probes" in path for path, _, name in places)
 
 
 def with_py_spy(pid: int, native: bool = False) -> StackDump:
