@@ -11,12 +11,14 @@ from tracetui.collector.source_code import Sources
 from tracetui.collector.spool.parser import SpoolParser
 from tracetui.collector.spool.site_ids import SiteIds
 from tracetui.events import types as ev
+from tracetui.job.log_modules import wanted_log_modules
 from tracetui.job.paths import create_private
+from tracetui_probes.native_log import MessageFilter
 
 
 def _step(t, first_key, replicas, collectives):
     ops = [(f"CPU:{replica}", first_key + n, n) for n in range(collectives) for replica in range(replicas)]
-    prefix = f"I {t} collective_ops] Collective"
+    prefix = f"I0000 00:00:{t // 10**6}.{t % 10**6:06}    4028 collective_ops.cc:831] Collective"
     yield f"\x1eE {t} 1 1 {' '.join(f'{device} 1 {key} 2' for device, key, _ in ops)}"
     for stage in ("CompleteParams", "ExecuteAsync start", "ExecuteAsync done"):
         for device, key, n in ops:
@@ -34,7 +36,7 @@ def _rate(folder, replicas, collectives):
     t, steps = ev.now(), 1_000_000 // (4 * replicas * collectives + 2)
     engine = Engine(create_private(Path(folder) / f"{replicas}-{collectives}"), 2**40, 0, print)
     engine.add(ev.Process(t=t, process=1, host="", pid=1, traced=True))
-    parser = SpoolParser(SiteIds(1, engine.add, Sources(engine.add, "/")))
+    parser = SpoolParser(SiteIds(1, engine.add, Sources(engine.add, "/")), MessageFilter(0, list(wanted_log_modules())))
     sites = [
         {"kind": "call", "devices": [f"CPU:{n}" for n in range(replicas)]},
         {"kind": "all-reduce", "size": replicas},
@@ -47,7 +49,7 @@ def _rate(folder, replicas, collectives):
     chunks = ["\n".join([*lines[n : n + 5000], ""]).encode() for n in range(0, len(lines), 5000)]
     began = time.process_time()
     for number, chunk in enumerate(chunks, 1):
-        parser.feed(chunk)
+        parser.feed(chunk, t)
         engine.add_spans(parser.spans.rows)
         parser.spans.rows = []
         if number % 10 == 0:

@@ -1,6 +1,7 @@
 """The spool's grammar. The NCCL, XLA and GPU lines are synthetic: built from TensorFlow's format strings."""
 
 import json
+from datetime import datetime, timedelta, timezone
 
 import pytest
 from hypothesis import example, given
@@ -10,13 +11,25 @@ from simulated import T0, Simulated
 from tracetui.collector.output import OutputFile
 from tracetui.collector.processes.stacks import parse_dump
 from tracetui.collector.source_code import Sources
+from tracetui.collector.spool.log_source import line_time
 from tracetui.collector.spool.parser import SpoolParser
 from tracetui.collector.spool.site_ids import SiteIds
 from tracetui.events import types as ev
+from tracetui.job.log_modules import wanted_log_modules
+from tracetui_probes.native_log import MessageFilter
+
+HIDDEN_MODULES = list(wanted_log_modules())
 
 
-def logged(t, message, module="collective_ops", severity="I"):
-    return f"{severity} {t} {module}] {message}\n".encode()
+def absl(t, message, module="collective_ops", severity="I"):
+    return f"{severity}0000 00:00:{t // 10**6}.{t % 10**6:06}    4028 {module}.cc:831] {message}\n".encode()
+
+
+def tsl(t, message, module="collective_ops", severity="I", minutes=345):
+    local = datetime.fromtimestamp(t // 10**6, timezone(timedelta(minutes=minutes)))
+    return (
+        f"{local:%Y-%m-%d %H:%M:%S}.{t % 10**6:06}: {severity} tensorflow/core/kernels/{module}.cc:762] {message}\n"
+    ).encode()
 
 
 def stage(name, device, instance, op="ReduceV2(Add,Id)"):
@@ -29,25 +42,25 @@ def declare(kind, /, **fields):
     return b"\x1eJ" + json.dumps({"type": kind, "t": T0, **fields}).encode() + b"\n"
 
 
-def parser_for(emit, visible_gpus=""):
+def parser_for(emit, level=0, visible_gpus=""):
     ids = SiteIds(1, emit, Sources(emit, "/"))
-    return SpoolParser(ids, visible_gpus)
+    return SpoolParser(ids, MessageFilter(level, HIDDEN_MODULES), visible_gpus)
 
 
 @given(
+    st.sampled_from([absl, tsl]),
     st.lists(st.tuples(st.integers(0, 3), st.integers(100, 103)), max_size=20),
     st.randoms(),
 )
-def test_interleaved_ops_pair_up_however_the_spool_is_cut(ops, random):
+def test_interleaved_ops_pair_up_however_the_spool_is_cut(style, ops, random):
     queues = {key: [name for _ in range(ops.count(key)) for name in ("arrive", "start", "done")] for key in ops}
     events, lines = [], []
     while queues:
         device, instance = key = random.choice(sorted(queues))
-        lines.append(logged(T0 + len(lines), stage(queues[key].pop(0), f"CPU:{device}", instance)))
+        lines.append(style(T0 + len(lines), stage(queues[key].pop(0), f"CPU:{device}", instance)))
         queues = {key: rest for key, rest in queues.items() if rest}
     parser, cut = parser_for(events.append), random.randint(0, len(lines))
-    parser.feed(b"".join(lines[:cut]))
-    parser.feed(b"".join(lines[cut:]))
+    assert parser.feed(b"".join(lines[:cut]), T0) + parser.feed(b"".join(lines[cut:]), T0) == b""
     devices = {event.id: event.device for event in events if isinstance(event, ev.Track)}
     spans = [ev.Span(*row) for row in parser.spans.rows]
     expected = {
@@ -60,8 +73,13 @@ def test_interleaved_ops_pair_up_however_the_spool_is_cut(ops, random):
     assert (parser.spans.open_rows(), parser.unreadable) == ([], 0)
 
 
+@given(st.integers(-48, 56), st.integers(0, 10**12), st.integers(-400 * 10**6, 400 * 10**6))
+def test_local_times_are_right_in_any_zone(quarters, t, lag):
+    assert line_time(tsl(T0 + t, "", minutes=15 * quarters), T0 + t + lag) == T0 + t
+
+
 PIECES = [
-    *(logged(T0, stage(name, "CPU:0", 100))[:-1] for name in ("arrive", "start", "done")),
+    *(absl(T0, stage(name, "CPU:0", 100))[:-1] for name in ("arrive", "start", "done")),
     *(declare("Site", id=1, kind="call", frames=[["a.py", 1, "f"]])[:-1], b'\x1eJ{"type":"Task"}', b"\x1eJ["),
     *(b"\x1eE 1 1 1", b"\x1eE 1 1 1 CPU:0 1 100 1", b"\x1eL 2 1 1", b"\x1eL 2 1 0", b"\x1eS *", b"\x1eK CPU:0 1 100 9"),
     *(b"\n", b"\n", b"\n", b"] ", b" instance ", b"9" * 30, b"-", b"\xff"),
@@ -73,11 +91,19 @@ PIECES = [
 def test_nothing_in_a_spool_stops_the_collector(tmp_path_factory, pieces):
     job = Simulated(tmp_path_factory.mktemp("job") / "job.ttrace", workers=1)
     parser = parser_for(job.add)
-    parser.feed(b"".join(pieces))
+    assert b"\x1e" not in parser.feed(b"".join(pieces), T0)
     parser.spans.cut(T0)
     job.engine.add_spans(parser.spans.rows)
     job.after(1)
     assert job.finish().stat().st_size
+
+
+@pytest.mark.parametrize("level, shown", [(0, "IWE"), (1, "WE"), (2, "E"), (3, "")])
+def test_the_user_sees_what_their_level_would_show(level, shown):
+    messages = {severity: absl(T0, "first\nsecond", "other", severity) for severity in "IWE"}
+    failed = absl(T0, stage("done", "CPU:0", 1).replace("OK", "INTERNAL: it\nruns on"))
+    text = b"".join(message + failed for message in messages.values())
+    assert parser_for(lambda event: None, level).feed(text, T0) == b"".join(messages[severity] for severity in shown)
 
 
 def gather_on_four_gpus(tmp_path, nccl_lines):
@@ -96,11 +122,11 @@ def gather_on_four_gpus(tmp_path, nccl_lines):
             f"NcclCommunicator::Enqueue type 2 num_tasks 1 current task /job:localhost/replica:0/task:0 num "
             f"local devices 4 num global devices 4 device /job:localhost/replica:0/task:0/device:{gpu} instance 100"
         )
-        lines += [logged(T0, stage(name, gpu, 100, "GatherV2")) for name in ("arrive", "start")]
-        lines.append(logged(T0, enqueue, "collective_communicator"))
-    lines += [logged(T0 + 1 + n, line, "nccl_manager") for n, line in enumerate(nccl_lines)]
+        lines += [absl(T0, stage(name, gpu, 100, "GatherV2")) for name in ("arrive", "start")]
+        lines.append(absl(T0, enqueue, "collective_communicator"))
+    lines += [absl(T0 + 1 + n, line, "nccl_manager") for n, line in enumerate(nccl_lines)]
     parser = parser_for(job.add)
-    parser.feed(b"".join(lines))
+    assert parser.feed(b"".join(lines), T0) == b""
     job.engine.model.set_open(0, parser.spans.open_rows())
     return job.after(22)
 
@@ -131,8 +157,8 @@ def test_a_synthetic_stuck_xla_rendezvous_is_recognised(tmp_path):
     warning = (
         "[id=0] This thread has been waiting for `first call to collective operation` for 20 seconds and may be stuck."
     )
-    line = logged(job.now, warning, "rendezvous", "E")
-    parser_for(job.add).feed(line)
+    line = absl(job.now, warning, "rendezvous", "E")
+    assert parser_for(job.add).feed(line, job.now) == line
     assert [finding.kind for finding in job.after(7)] == ["xla-hang"]
 
 
@@ -143,7 +169,7 @@ def test_a_replica_is_matched_to_the_gpu_that_the_job_sees(visible, address):
         "Created device /job:localhost/replica:0/task:0/device:GPU:2 with 9 MB memory:  -> device: 1, name: "
         "A100, pci bus id: 0000:4E:00.0, compute capability: 8.0"
     )
-    parser_for(events.append, visible).feed(logged(T0, created, "gpu_device"))
+    parser_for(events.append, 3, visible).feed(absl(T0, created, "gpu_device"), T0)
     assert [(event.device, event.address) for event in events] == [("GPU:2", address)]
 
 
@@ -172,5 +198,5 @@ def test_progress_bars_do_not_flood_the_recording(tmp_path):
 )
 def test_messages_become_milestones(texts, severity, expected):
     events = []
-    parser_for(events.append).feed(b"".join(logged(T0, text, "other", severity) for text in texts))
+    parser_for(events.append).feed(b"".join(absl(T0, text, "other", severity) for text in texts), T0)
     assert [event.name for event in events] == expected.split()

@@ -67,10 +67,10 @@ def report_uncaught(error: BaseException | None) -> None:
     if error is not None and error is not _reported and not hasattr(sys, "ps1"):
         _reported = error
         _send(error, Fate.UNCAUGHT)
+        collector.flush()
 
 
 def _remove_probe_frames(entry: TracebackType | None) -> None:
-    """A signal can raise in the middle of one of our few functions that TensorFlow calls directly."""
     kept = []
     while entry:
         if "/tracetui_probes/" not in entry.tb_frame.f_code.co_filename:

@@ -1,116 +1,24 @@
-"""Turn on TensorFlow's verbose log for the spool alone. native/log_filter.c keeps it from the user.
-
-This happens after the import, and leaves the environment alone. So the import's messages and the job's children are
-untouched, and nothing is turned on until the filter has been seen to work.
-"""
+"""Turn on TensorFlow's verbose log, and tell its lines from those that the user would have seen."""
 
 from __future__ import annotations
 
 import ctypes
+import mmap
 import os
 import re
-from collections.abc import Iterator
-from contextlib import ExitStack, closing, contextmanager
 from fnmatch import fnmatchcase
 
-from tracetui_probes.elf import LoadedLibrary, loaded_path
-from tracetui_probes.native import integer, library
+from tracetui_probes.protocol import LOG_VARIABLES, MARK, USER_LOG_SETTINGS
 
-_TRIAL_MODULE = b"tracetui"
-_awaits_trial = integer("tracetui_awaits_trial")
-
-
-class NotDiverted(Exception):
-    """Why the verbose log stays off."""
-
-
-class _Absl:
-    """The logger from TensorFlow 2.21 on. A few earlier files use it too."""
-
-    def __init__(self, framework: LoadedLibrary) -> None:
-        self._exports = framework.exports
-        self._namespace = framework.search_names(rb"_ZN4absl\d+lts_\d{8}") or "_ZN4absl"
-
-    def _call(self, name: str, *arguments: object) -> int:
-        return int(self._exports[self._namespace + name](*arguments))
-
-    def divert(self) -> None:
-        text = "St17basic_string_viewIcSt11char_traitsIcEE"
-        trial = b"I0000 00:00:00.000000 0 %b.cc:0] trying TensorFlow's logger\n" % _TRIAL_MODULE
-        with _expecting_a_hidden_message():
-            self._call(f"12log_internal13WriteToStderrE{text}NS0_11LogSeverityE", ctypes.c_size_t(len(trial)), trial, 0)
-        integer("tracetui_absl_severity").value = self._call("11MinLogLevelEv")
-        self._call("14SetMinLogLevelENS0_18LogSeverityAtLeastE", 0)
-
-    def set_level(self, module: str, level: int) -> None:
-        name = "12log_internal14PrependVModuleESt17basic_string_viewIcSt11char_traitsIcEEi"
-        self._call(name, ctypes.c_size_t(len(module)), module.encode(), level)
-
-    @staticmethod
-    def user_level(module: str) -> int:
-        levels = [level for pattern, level in _user_modules() if fnmatchcase(module, pattern)]
-        return levels[-1] if levels else _number(os.environ.get("TF_CPP_MAX_VLOG_LEVEL", ""))
-
-
-class _Tsl:
-    """The logger up to TensorFlow 2.20. It has no setters, and each VLOG decides once whether it is on."""
-
-    IS_VERBOSE = "_ZN3tsl8internal10LogMessage16VmoduleActivatedEPKci"
-    _SEVERITY = "ZN3tsl8internal10LogMessageD1EvE13min_log_level"
-
-    def __init__(self, libraries: list[LoadedLibrary]) -> None:
-        self._libraries = libraries
-
-    def divert(self) -> None:
-        framework = self._libraries[0]
-        for loaded in self._libraries:
-            loaded.redirect("fprintf", library.tracetui_fprintf)
-            loaded.redirect("__fprintf_chk", library.tracetui_fprintf_chk)
-        with ExitStack() as undo:
-            for loaded in self._copies():
-                self._lower_severity(loaded, undo)
-            for loaded in self._copies():
-                with _expecting_a_hidden_message():
-                    self._log_a_trial(loaded)
-            original = ctypes.cast(framework.exports[self.IS_VERBOSE], ctypes.c_void_p)
-            ctypes.c_void_p.in_dll(library, "tracetui_tsl_original_is_verbose").value = original.value
-            for loaded in self._libraries:
-                if not loaded.redirect(self.IS_VERBOSE, library.tracetui_tsl_is_verbose):
-                    raise NotDiverted("its verbose log cannot be turned on")
-            undo.pop_all()
-
-    def _copies(self) -> list[LoadedLibrary]:
-        """Before 2.20 each library has a copy of the logger."""
-        found: dict[int | None, LoadedLibrary] = {}
-        for loaded in self._libraries:
-            found.setdefault(ctypes.cast(loaded.exports[self.IS_VERBOSE], ctypes.c_void_p).value, loaded)
-        return list(found.values())
-
-    def _lower_severity(self, loaded: LoadedLibrary, undo: ExitStack) -> None:
-        """It is a static variable, with a guard that says whether TF_CPP_MIN_LOG_LEVEL has been read into it."""
-        addresses = [loaded.private_variable(prefix + self._SEVERITY) for prefix in ("_Z", "_ZGV")]
-        if addresses[0] is None or addresses[1] is None:
-            return  # it is needed only if the user has raised it, and then the trial fails
-        severity, guard = ctypes.c_int.from_address(addresses[0]), ctypes.c_bool.from_address(addresses[1])
-        if guard.value:
-            integer("tracetui_tsl_severity").value = severity.value
-        undo.callback(setattr, severity, "value", severity.value)
-        undo.callback(setattr, guard, "value", guard.value)
-        severity.value, guard.value = 0, True
-
-    @staticmethod
-    def _log_a_trial(loaded: LoadedLibrary) -> None:
-        if constructor := loaded.search_names(rb"_ZN3tsl8internal10LogMessageC1EPKci\w+"):
-            message, path = ctypes.create_string_buffer(4096), _TRIAL_MODULE + b".cc"
-            loaded.exports[constructor](message, path, 0, 0)
-            loaded.exports["_ZN3tsl8internal10LogMessageD1Ev"](message)
-
-    def set_level(self, module: str, level: int) -> None:
-        """The filter's own table answers TSL."""
-
-    @staticmethod
-    def user_level(module: str) -> int:
-        return max(dict(_user_modules()).get(module, 0), _number(os.environ.get("TF_CPP_MAX_VLOG_LEVEL", "")))
+# absl's prefix (TensorFlow 2.21 and later), then TSL's.
+PREFIX = re.compile(
+    rb"(?:(?P<absl>[IWEF])\d{4} [\d:.]+ +\d+|\d{4}-\d\d-\d\d [\d:.]+: (?P<tsl>[IWEF])(?: +\d+)?)"
+    rb" (?:\S*/)?(?P<module>[\w.-]+?)\.\w+:\d+\] "
+)
+_SET_MODULE = "12log_internal14PrependVModuleESt17basic_string_viewIcSt11char_traitsIcEEi"
+_SET_LEVEL = "14SetMinLogLevelENS0_18LogSeverityAtLeastE"
+_MOST_WITHHELD = 64 << 10
+_BANNER = b"WARNING: All log messages before absl::InitializeLog()"
 
 
 def _number(text: str) -> int:
@@ -118,44 +26,93 @@ def _number(text: str) -> int:
     return int(digits[0]) if digits else 0
 
 
-def _user_modules() -> list[tuple[str, int]]:
-    entries = (entry.partition("=") for entry in os.environ.get("TF_CPP_VMODULE", "").split(","))
-    return [(pattern, _number(level)) for pattern, _, level in entries]
+def _user_verbosity(module: str) -> int:
+    level = _number(os.environ.get("TF_CPP_MAX_VLOG_LEVEL", ""))
+    for entry in os.environ.get("TF_CPP_VMODULE", "").split(","):
+        pattern, _, value = entry.partition("=")
+        if fnmatchcase(module, pattern):
+            level = _number(value)
+    return level
 
 
-@contextmanager
-def _expecting_a_hidden_message() -> Iterator[None]:
-    library.tracetui_set_module(_TRIAL_MODULE, 0, True)
-    _awaits_trial.value = True
+def beyond_users(modules: dict[str, int]) -> dict[str, int]:
+    """Of these modules and levels, those that the user has not turned on."""
+    return {module: level for module, level in modules.items() if _user_verbosity(module) < level}
+
+
+def user_filter(modules: dict[str, int]) -> MessageFilter:
+    return MessageFilter(_number(os.environ.get("TF_CPP_MIN_LOG_LEVEL", "")), list(beyond_users(modules)))
+
+
+def turn_on(modules: dict[str, int]) -> None:
+    """Change the C environment alone, so `os.environ` stays as the script left it."""
+    ours = [f"{module}={level}" for module, level in beyond_users(modules).items()]
+    values = "0", ",".join(filter(None, [os.environ.get("TF_CPP_VMODULE"), *ours]))
+    saved = []
+    for variable, value in zip(LOG_VARIABLES, values):
+        saved += [os.environ.get(variable, ""), value]
+        os.putenv(variable, value)
+    os.putenv(USER_LOG_SETTINGS, "\n".join(saved))
+
+
+def turn_on_after_import(modules: dict[str, int]) -> bool:
+    """absl, the logger from TensorFlow 2.21 on, can be set while it runs. False if its setters are not found."""
     try:
-        yield
-        if _awaits_trial.value:
-            raise NotDiverted("its logger cannot be diverted")
-    finally:
-        _awaits_trial.value = False
+        with open("/proc/self/maps", "rb") as maps:
+            path = next(line[line.index(b"/") :].rstrip() for line in maps if b"libtensorflow_framework" in line)
+        with open(path, "rb") as file, mmap.mmap(file.fileno(), 0, prot=mmap.PROT_READ) as symbols:
+            found = re.search(rb"(_ZN4absl\d+lts_\d{8})" + _SET_MODULE.encode(), symbols)
+            namespace = found[1].decode() if found else ""
+        library = ctypes.CDLL(os.fsdecode(path))
+        set_module, set_level = library[namespace + _SET_MODULE], library[namespace + _SET_LEVEL]
+    except (OSError, AttributeError, StopIteration):
+        return False
+    for module, level in modules.items():
+        set_module(ctypes.c_size_t(len(module)), module.encode(), max(level, _user_verbosity(module)))
+    set_level(0)
+    return True
 
 
-class VerboseLog:
-    """TensorFlow's logger, diverted. Making one raises if that cannot be done."""
+def restore_environment() -> None:
+    for variable in (*LOG_VARIABLES, USER_LOG_SETTINGS):
+        if variable in os.environ:
+            os.putenv(variable, os.environ[variable])
+        else:
+            os.unsetenv(variable)
 
-    def __init__(self, just_imported: bool) -> None:
-        paths = [loaded_path(name) for name in ("libtensorflow_framework.so", "libtensorflow_cc.so")]
-        if not paths[0]:
-            raise NotDiverted("it has no libtensorflow_framework")
-        with ExitStack() as stack:
-            libraries = [stack.enter_context(closing(LoadedLibrary(path))) for path in paths if path]
-            has_tsl = hasattr(libraries[0].exports, _Tsl.IS_VERBOSE)
-            if has_tsl and not just_imported:
-                raise NotDiverted("before 2.21 it cannot be turned on late")
-            for loaded in libraries:
-                if not has_tsl or loaded.redirect("fflush", library.tracetui_fflush):
-                    loaded.redirect("fwrite", library.tracetui_fwrite)
-            self._logger = _Tsl(libraries) if has_tsl else _Absl(libraries[0])
-            self._logger.divert()
 
-    def set_levels(self, modules: dict[str, int]) -> None:
-        """At any time, though before 2.21 a VLOG that has run stays as it was. The user's own levels are kept."""
-        for module, level in modules.items():
-            user_level = self._logger.user_level(module)
-            if library.tracetui_set_module(module.encode(), level, not user_level):
-                self._logger.set_level(module, max(level, user_level))
+class MessageFilter:
+    """Applies the user's own log settings to the spool's lines."""
+
+    def __init__(self, level: int, hidden_modules: list[str]) -> None:
+        self.level = level
+        self.hidden_modules = hidden_modules
+        self.hiding = False
+        """The last line was a hidden message that may run on over more lines."""
+        self.withheld = b""
+        """The lines since then. They may be another library's last words."""
+        self._banner = b""
+
+    def shown(self, line: bytes) -> bytes:
+        """The part of a line, with its newline, that belongs on the user's stderr."""
+        if MARK in line:
+            self.hiding = False
+            return line.partition(MARK)[0]
+        if line.startswith(_BANNER):
+            self._banner = line  # absl prints it before the first message that it shows
+            return b""
+        prefix = PREFIX.match(line)
+        if not prefix:
+            self.withheld = (self.withheld + line)[-_MOST_WITHHELD:] if self.hiding else b""
+            return b"" if self.hiding else line
+        self.withheld = b""
+        severity = b"IWEF".index(prefix["absl"] or prefix["tsl"])
+        if severity == 0 and prefix["module"].decode() in self.hidden_modules:
+            self.hiding = b" status " in line and not line.rstrip().endswith(b" OK")
+            return b""
+        self.hiding = severity < min(self.level, 3)
+        if self.hiding:
+            return b""
+        if prefix["absl"]:
+            line, self._banner = self._banner + line, b""
+        return line

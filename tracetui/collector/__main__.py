@@ -25,7 +25,7 @@ def main() -> None:
     resource.setrlimit(
         resource.RLIMIT_NOFILE, (resource.getrlimit(resource.RLIMIT_NOFILE)[1],) * 2
     )  # six for each process
-    listener.listen(socket.SOMAXCONN)
+    listener.listen(socket.SOMAXCONN)  # makes us the peer that probes let py-spy in for
     channel.send(b"ready")
 
     inherited = os.environ.copy()

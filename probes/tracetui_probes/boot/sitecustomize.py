@@ -31,6 +31,5 @@ sys.path[:] = [entry for entry in sys.path if entry != _HERE]
 try:
     _arm_probes()
 except Exception as error:
-    if sys.stderr is not None:  # print would use stdout
-        print(f"tracetui: this process is not traced: {error!r}", file=sys.stderr)
+    print(f"tracetui: this process is not traced: {error!r}", file=sys.stderr)
 _run_next_sitecustomize()

@@ -3,6 +3,7 @@
 import json
 import os
 import selectors
+import signal
 import socket
 import struct
 from collections.abc import Callable
@@ -23,9 +24,9 @@ from tracetui.collector.spool.site_ids import SiteIds
 from tracetui.errors import tolerating
 from tracetui.events import types as ev
 from tracetui_probes import protocol
-from tracetui_probes.spool import MOST_FILES
 
 _MOST_MESSAGE_BYTES = 1 << 20
+_CRASHES = (signal.SIGSEGV, signal.SIGABRT, signal.SIGILL, signal.SIGFPE, signal.SIGBUS)
 
 
 def task_of(tf_config: str | bytes) -> str:
@@ -75,7 +76,7 @@ class ProcessRegistry:
 
     def _receive(self, connection: socket.socket, pid: int) -> None:
         try:
-            message, descriptors, _, _ = socket.recv_fds(connection, _MOST_MESSAGE_BYTES, 1 + MOST_FILES)
+            message, descriptors, _, _ = socket.recv_fds(connection, _MOST_MESSAGE_BYTES, 3)
         except BlockingIOError:
             return
         except OSError:
@@ -87,10 +88,12 @@ class ProcessRegistry:
         elif message[:1] == protocol.TASK:
             self.tf_config = message[1:]
             self.adopt(pid, task=task_of(message[1:]))
-        elif message[:1] == protocol.HELLO and len(descriptors) > 1:
+        elif message[:1] == protocol.HELLO and len(descriptors) == 3:
             with tolerating(msgspec.DecodeError, OSError):
                 self._attach(pid, connection, msgspec.json.decode(message[1:], type=Hello), descriptors)
-        else:
+        elif message == protocol.WANT_STDERR and descriptors and pid in self.probes:
+            self.probes[pid].set_stderr(descriptors[0])
+        elif message != protocol.FLUSH:  # a flush has done its work by waking us
             self._on_request(message)
 
     def adopt(self, pid: int, task: str = "", hello: Hello | None = None) -> ProcessMonitor:
@@ -117,9 +120,9 @@ class ProcessRegistry:
         ids = SiteIds(monitor.id, self._emit, self._sources)
         self.probes[pid] = ProbeConnection(pid, connection, hello, descriptors, ids)
 
-    def _close_probe(self, pid: int) -> None:
+    def _close_probe(self, pid: int, crashed: bool = False) -> None:
         if probe := self.probes.pop(pid, None):
-            probe.close(ev.now())
+            probe.close(ev.now(), crashed)
             self._add_spans(probe.parser.spans.rows)
 
     def reaped(self, pid: int, code: int) -> None:
@@ -138,7 +141,7 @@ class ProcessRegistry:
             self._selector.unregister(monitor.pidfd)
         monitor.code = self._reaped.pop(pid, monitor.code)
         exited = self.living.pop(pid).exited(ev.now())
-        self._close_probe(pid)
+        self._close_probe(pid, crashed=exited.code is None or -exited.code in _CRASHES)
         self._emit(replace(exited, t=ev.now()))
 
     def _is_progressing(self, monitor: ProcessMonitor) -> bool:

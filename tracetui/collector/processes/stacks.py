@@ -66,14 +66,9 @@ class StackDump(NamedTuple):
         threads = [
             ev.Thread(identity, name, tuple(resolved(*place) for place in places[:MOST_FRAMES]))
             for identity, name, places in self.threads
-            if not _is_standby_thread(places)
+            if not any(function.endswith("_stand_by") and "tracetui_probes" in path for path, _, function in places)
         ]
         return ev.Stacks(t=t, process=process, threads=threads, method=self.method, problem=self.problem)
-
-
-def _is_standby_thread(places: list[Place]) -> bool:
-    """Python knows of it only while it answers, and it has no frame while it waits for the GIL."""
-    return not places or any(name.endswith("_stand_by") and "tracetui_probes" in path for path, _, name in places)
 
 
 def with_py_spy(pid: int, native: bool = False) -> StackDump:
@@ -123,8 +118,7 @@ def parse_dump(text: str) -> list[tuple[int, str, list[Place]]]:
 
 def _from_inside(probe: ProbeConnection, dumps: int) -> str:
     """The probe's thread is asked first. If the GIL is held, a signal to that thread does it without."""
-    os.ftruncate(dumps, 0)  # or it would grow until `ulimit -f` stopped it
-    offset = size = os.lseek(dumps, 0, os.SEEK_SET)
+    offset = size = os.fstat(dumps).st_size
     for by_signal in (False, True):
         if by_signal:
             procfs.signal_thread(probe.pid, probe.hello.standby_thread, probe.hello.stack_signal)

@@ -2,11 +2,12 @@
 
 import re
 
+from tracetui.collector.spool.log_source import line_time
 from tracetui.collector.spool.span_builder import Membership, SpanBuilder
 from tracetui.events import types as ev
 from tracetui.events.kinds import SiteKind
 from tracetui_probes.kinds import collective_kind
-from tracetui_probes.protocol import LOG_TIME
+from tracetui_probes.native_log import PREFIX
 
 VLOG = {"collective_ops": 1}
 
@@ -28,22 +29,24 @@ class ExecutorLog:
         self.stems: dict[bytes, tuple[int, Membership, SiteKind]] = {}
         """What a line says before its instance key repeats at every step, and is parsed once."""
 
-    def read(self, line: bytes) -> bool:
-        """False if the line is not the executor's."""
+    def read(self, line: bytes, now: int) -> bool | None:
+        """Whether the line is routine: a failure's may run on over more lines. None if it is not the executor's."""
         prefix, _, message = line.partition(b"] ")
         stem, _, tail = message.partition(b" instance")
-        known = self.stems.get(stem) or self._learn(stem)
+        known = self.stems.get(stem) or (PREFIX.match(line) and self._learn(stem))
         if not known:
-            return False
+            return None
         stage, membership, kind = known
         if stage == _ARRIVED:
-            self._spans.arrive(int(prefix[LOG_TIME]), membership, int(tail), kind)
+            self._spans.arrive(line_time(prefix, now), membership, int(tail), kind)
         elif stage == _STARTED:
-            self._spans.start(int(prefix[LOG_TIME]), membership, int(tail), kind)
+            self._spans.start(line_time(prefix, now), membership, int(tail), kind)
         elif stage == _ENDED:
             instance, _, status = tail.removeprefix(b"_key").partition(b" status ")
+            done = status.strip() == b"OK"
             key = membership.track, membership.group, int(instance)
-            self._spans.end(int(prefix[LOG_TIME]), key, ev.DONE if status.strip() == b"OK" else ev.FAILED)
+            self._spans.end(line_time(prefix, now), key, ev.DONE if done else ev.FAILED)
+            return done
         return True
 
     def _learn(self, stem: bytes) -> tuple[int, Membership, SiteKind] | None:
