@@ -22,6 +22,8 @@ ROOT = Path(__file__).parent.parent
 TRACETUI = [sys.executable, "-m", "tracetui"]
 PATIENCE_S = 90
 STRONG_KEY = "ee5d1c0b7a9348f2a61c94d7b03f58e1"
+STAND_IN = {"PYTHONPATH": ROOT / "tests/jobs/stand_in"}
+"""Its `tensorflow` only makes the process a worker."""
 
 HANG = """
     import threading
@@ -41,7 +43,7 @@ UNTIL_TOLD = """
 
 
 def environment(**more):
-    dropped = ("TF_", "TRACETUI_", "SLURM_", "OMPI_", "PYTHON")
+    dropped = ("TF_", "TRACETUI_", "SLURM_", "OMPI_", "KUBERNETES_", "PYTHON")
     kept = {k: v for k, v in os.environ.items() if not k.startswith(dropped) and not k.lower().endswith("_proxy")}
     ours = {"CUDA_VISIBLE_DEVICES": "-1", "PYTHONPATH": str(ROOT / "tests/jobs"), "XDG_CONFIG_HOME": os.devnull}
     return kept | ours | {name: str(value) for name, value in more.items()}

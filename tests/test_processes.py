@@ -3,11 +3,12 @@
 import os
 import socket
 import subprocess
+import sysconfig
 
 import pytest
 from harness import wait_until
 
-from tracetui.collector.processes import ports, procfs, stacks
+from tracetui.collector.processes import cgroup, ports, stacks
 from tracetui.collector.processes.monitor import ProcessMonitor
 from tracetui.events import types as ev
 from tracetui.events.kinds import PortState
@@ -17,10 +18,10 @@ from tracetui.events.kinds import PortState
 def test_a_zombie_gives_its_status_and_the_cgroups_counter_its_killer(tmp_path, monkeypatch, kills, blamed):
     counters = tmp_path / "memory.events"
     counters.write_text("oom 9\noom_kill 4\n")
-    monkeypatch.setattr(procfs, "memory_counters", lambda pid: counters)
+    monkeypatch.setattr(cgroup, "kill_counter", lambda pid: counters)
     with subprocess.Popen(["sleep", "600"]) as process:
         monitor = ProcessMonitor(process.pid, "host")
-        monitor.measure(monitor.living(), ev.now())
+        monitor.measure(monitor.living(), ev.now(), True)
         counters.write_text(f"oom 9\noom_kill {kills}\n")
         process.kill()
         wait_until(lambda: not monitor.living())
@@ -32,7 +33,7 @@ def test_a_zombie_gives_its_status_and_the_cgroups_counter_its_killer(tmp_path, 
 def test_a_denied_py_spy_is_told_from_one_that_failed(tmp_path, monkeypatch, said, denied):
     (tmp_path / "py-spy").write_text(f"#!/bin/sh\necho '{said}' >&2")
     (tmp_path / "py-spy").chmod(0o700)
-    monkeypatch.setenv("PATH", str(tmp_path))
+    monkeypatch.setattr(stacks, "py_spy_programs", lambda: [str(tmp_path / "py-spy")])
     assert stacks.take(os.getpid(), None, native=False).denied is denied
 
 
@@ -41,3 +42,11 @@ def test_a_port_is_open_only_while_it_listens():
         addresses = {"worker:1": f"127.0.0.1:{server.getsockname()[1]}"}
         assert ports.port_states(addresses)["worker:1"] is PortState.OPEN
     assert ports.port_states(addresses)["worker:1"] is PortState.CLOSED
+
+
+def test_our_py_spy_wins_over_the_paths(tmp_path, monkeypatch):
+    (tmp_path / "py-spy").write_text("#!/bin/sh\necho 'Error: Unsupported version of Python' >&2")
+    (tmp_path / "py-spy").chmod(0o700)
+    monkeypatch.setenv("PATH", str(tmp_path))
+    ours, other = stacks.py_spy_programs.__wrapped__()
+    assert (os.path.dirname(ours), other) == (os.path.realpath(sysconfig.get_path("scripts")), str(tmp_path / "py-spy"))

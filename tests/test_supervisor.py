@@ -7,6 +7,7 @@ import stat
 import subprocess
 import sys
 
+import psutil
 import pytest
 from harness import TRACETUI, environment, is_gone, tracetui, wait_until
 
@@ -164,3 +165,72 @@ def test_a_bare_import_loads_only_the_standard_library():
     source = "import sys; before = set(sys.modules); import tracetui; print(*set(sys.modules) - before)"
     loaded = subprocess.check_output([sys.executable, "-c", source], text=True).split()
     assert {name.partition(".")[0] for name in loaded} - sys.stdlib_module_names == {"tracetui"}
+
+
+LISTS_SIGNALS = """
+    import os, signal
+    signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())
+    os.write(1, b"0 ")
+    while True:
+        os.write(1, b"%d " % signal.sigwait(signal.valid_signals()))
+"""
+
+
+@pytest.mark.parametrize("send", [os.kill, os.killpg], ids=["to the supervisor", "to the whole group"])
+def test_every_signal_that_can_be_passed_on_is_and_harms_none_of_our_processes(jobs, send):
+    run, expected = jobs.trace(LISTS_SIGNALS, prefix=["nohup"]), [0]
+    run.recording()
+    collector = run.collector()
+    numbers = sorted(signal.valid_signals() - {signal.SIGKILL, signal.SIGSTOP})
+    for burst in [*([number] for number in numbers), [signal.SIGRTMIN] * 3, [signal.SIGUSR1]]:
+        run.wait(lambda: list(map(int, run.stdout.split())) == expected)
+        run.wait(lambda: "sigtimedwait" in open(f"/proc/{run.process.pid}/wchan").read())  # noqa: SIM115
+        for number in burst:
+            send(run.process.pid, number)
+        expected += burst
+    run.wait(lambda: list(map(int, run.stdout.split())) == expected)
+    assert not is_gone(collector)
+
+
+@pytest.mark.parametrize("continued", ["supervisor", "job"])
+def test_the_supervisor_stops_and_goes_on_with_its_job(jobs, continued):
+    run = jobs.trace(COUNTS_SIGNALS, start_new_session=False, process_group=0)
+    run.wait(lambda: run.stdout)
+    both = {"supervisor": psutil.Process(run.process.pid)}
+    both["job"] = next(child for child in both["supervisor"].children() if "train.py" in child.cmdline())
+    run.process.send_signal(signal.SIGTSTP)
+    run.wait(lambda: all(process.status() == psutil.STATUS_STOPPED for process in both.values()))
+    both[continued].resume()
+    both["supervisor"].send_signal(signal.SIGUSR2)
+    assert run.finish() == 7
+
+
+BROKEN = {
+    "an existing file": ("", "taken", True),
+    "an unwritable folder": ("", "/proc/run.ttrace", True),
+    "a missing folder": ("", "no/such/run.ttrace", True),
+    "no temporary folder": ("import tempfile; tempfile.tempdir = '/proc'", "run.ttrace", True),
+    "a full disk": ("import resource; resource.setrlimit(resource.RLIMIT_FSIZE, (0, 0))", "run.ttrace", False),
+    "no collector": ("sys.executable = '/nonexistent'", "run.ttrace", False),
+    "a collector that dies": ("sys.executable = '/bin/false'", "run.ttrace", False),
+}
+
+
+@pytest.mark.parametrize("installed", [False, True], ids=["run", "install"])
+@pytest.mark.parametrize("fault", BROKEN)
+def test_under_a_scheduler_nothing_of_ours_keeps_the_job_from_starting(tmp_path, fault, installed):
+    breaking, record, is_recorded = BROKEN[fault]
+    (tmp_path / "taken").write_text("mine")
+    arguments = ["tracetui", "run", "--record", record, "--", "sh", "-c", "echo ran; exit 3"]
+    starts = f"sys.argv = {arguments}; import tracetui.__main__"
+    if installed:
+        starts = f"import tracetui; tracetui.install({record!r}); print('ran'); sys.exit(3)"
+    variables = environment(KUBERNETES_SERVICE_HOST="set", XDG_STATE_HOME=tmp_path, TRACETUI_DEBUG="/proc/debug")
+    command = [sys.executable, "-c", f"import sys\n{breaking}\n{starts}"]
+    done = subprocess.run(command, cwd=tmp_path, env=variables, capture_output=True, text=True)
+    assert (done.returncode, done.stdout, "Traceback" in done.stderr) == (3, "ran\n", False)
+    assert (tmp_path / "taken").read_text() == "mine"
+    if is_recorded:
+        wait_until(lambda: [path for path in tmp_path.rglob("*") if path.is_file() and path.stat().st_size > 100])
+    else:
+        assert "untraced" in done.stderr

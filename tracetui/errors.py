@@ -21,6 +21,10 @@ class UserError(Exception):
         self.exit_code = exit_code
 
 
+class CannotTrace(UserError):
+    """The machine is at fault, and no option, so under a scheduler the job starts all the same."""
+
+
 def start_debug_log() -> None:
     """Each of our processes appends to the file that the variable names, if any."""
     if path := os.environ.get(DEBUG_VARIABLE):
@@ -28,7 +32,7 @@ def start_debug_log() -> None:
         try:
             os.close(os.open(path, os.O_WRONLY | os.O_CREAT, 0o600))
         except OSError as error:
-            raise UserError(f"cannot write the debug log {path}: {error.strerror}") from error
+            raise CannotTrace(f"cannot write the debug log {path}: {error.strerror}") from error
         handler = logging.FileHandler(path, encoding="utf-8", errors="backslashreplace")
         handler.setFormatter(logging.Formatter("%(asctime)s pid %(process)d %(message)s"))
         log.addHandler(handler)

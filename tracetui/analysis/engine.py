@@ -16,6 +16,7 @@ from tracetui.model.live import Model
 from tracetui.recording.writer import Writer
 
 REVIEW_PERIOD, FLUSH_PERIOD, WATCHED_FLUSH_PERIOD = 190_000, 490_000, 90_000
+_DISK_PATIENCE_S = 0.25
 _WATCH_LASTS = 2 * ev.SECOND
 
 
@@ -41,8 +42,13 @@ class Tick(NamedTuple):
 class Engine:
     """One attempt's model, diagnosis and recording."""
 
-    def __init__(self, path: Path, size_limit: int, stall_after: int, complain: Callable[[str], None]) -> None:
-        """`stall_after` holds unless the job has its own. `complain` hears what failed; the rest goes on."""
+    def __init__(
+        self, path: Path, size_limit: int, stall_after: int, complain: Callable[[str], None], live: bool = False
+    ) -> None:
+        """`stall_after` holds unless the job has its own. `complain` hears what failed; the rest goes on.
+
+        A live engine does not wait for a slow disk.
+        """
         self.path = path
         self.model = Model()
         self.roster = self.model.roster
@@ -50,7 +56,7 @@ class Engine:
         self._flushed_at = 0
         self._complain = complain
         self._tracker = FindingTracker(self.model, stall_after)
-        self._writer = Writer(path, self.roster, size_limit, complain)
+        self._writer = Writer(path, self.roster, size_limit, complain, _DISK_PATIENCE_S if live else None)
         self.recent_blocks = self._writer.recent
 
     def add(self, *events: ev.Event) -> None:

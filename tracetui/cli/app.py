@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import io
 import os
 import sys
 from pathlib import Path
@@ -13,8 +12,11 @@ from typer import Argument, Option
 
 from tracetui import __version__
 from tracetui.cli import units
-from tracetui.errors import DEBUG_VARIABLE, UserError, say, start_debug_log
+from tracetui.cli.terminal import guard_streams
+from tracetui.errors import DEBUG_VARIABLE, CannotTrace, UserError, log, say, start_debug_log
+from tracetui.job import paths
 from tracetui.job.settings import DEFAULT_SIZE_LIMIT
+from tracetui.job.streams import closed_streams_reserved
 
 app = typer.Typer(
     help="Find out why a tf.distribute job hangs: who, at which line, and what to do.",
@@ -29,8 +31,8 @@ _LEAST_STALL_S = 0.1
 
 Headless = Annotated[bool, Option("--headless", help="No UI; findings go to stderr. The default without a terminal.")]
 Record = Annotated[str | None, Option(metavar="FILE", help="Default: recordings/<script>-<time>.ttrace.")]
-StallAfter = Annotated[str | None, Option(metavar="SECONDS", help="Call this long a wait a stall. Default: learnt.")]
-KillAfter = Annotated[str | None, Option(metavar="SECONDS", help="End a job that stays blocked this long; exit 124.")]
+StallAfter = Annotated[str | None, Option(metavar="TIME", help="Call this long a wait a stall. Default: learnt.")]
+KillAfter = Annotated[str | None, Option(metavar="TIME", help="End a job that stays blocked this long; exit 124.")]
 SizeLimit = Annotated[str, Option(metavar="SIZE", help="Past this, old detail gives way to summaries.")]
 Files = Annotated[list[Path], Argument(metavar="FILE...", help="Several hosts' recordings are merged.")]
 Target = Annotated[Path, Option("--output", "-o", metavar="FILE", help="A new file.")]
@@ -66,7 +68,13 @@ def _options(
 ) -> None:
     if debug:
         os.environ[DEBUG_VARIABLE] = debug
-    start_debug_log()
+    try:
+        start_debug_log()
+    except CannotTrace as error:
+        if not paths.is_scheduled():
+            raise
+        del os.environ[DEBUG_VARIABLE]
+        say(str(error))
 
 
 @app.command(context_settings=_TAKES_A_COMMAND)
@@ -195,7 +203,7 @@ def hub(
 ) -> None:
     """Join the hosts of each job that reports here."""
     from tracetui.hub.server import serve
-    from tracetui.job import hub_address, hub_key, paths
+    from tracetui.job import hub_address, hub_key
 
     serve(
         hub_address.check_hub(listen, listening=True),
@@ -217,15 +225,18 @@ def doctor(
     from tracetui.cli.commands.doctor import doctor
 
     code = doctor(python or [])
-    sys.stdout.flush()
     os._exit(code)  # a thread may be stuck in NVML
 
 
 def main() -> None:
-    if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(errors="replace")
-    try:
-        app(prog_name="tracetui")
-    except UserError as error:
-        say(str(error))
-        sys.exit(error.exit_code)
+    with closed_streams_reserved():
+        guard_streams()
+        try:
+            app(prog_name="tracetui")
+        except UserError as error:
+            say(str(error))
+            sys.exit(error.exit_code)
+        except OSError as error:  # such as a full temporary folder
+            log.exception("the command failed")
+            say(str(error))
+            sys.exit(2)

@@ -5,28 +5,34 @@ import resource
 import signal
 import socket
 import sys
+from contextlib import suppress
 from pathlib import Path
 
-from tracetui.errors import start_debug_log
+from tracetui.errors import CannotTrace, start_debug_log
 from tracetui.job.settings import Settings, remove_folder
+
+_FAULTS = {signal.SIGSEGV, signal.SIGBUS, signal.SIGFPE, signal.SIGILL, signal.SIGSYS, signal.SIGTRAP}
+_LEFT_ALONE = {signal.SIGKILL, signal.SIGSTOP, signal.SIGCHLD, signal.SIGPIPE, signal.SIGXFSZ, *_FAULTS}
 
 
 def main() -> None:
-    start_debug_log()
+    with suppress(CannotTrace):
+        start_debug_log()
     folder = Path(sys.argv[1])
     listener, channel = (socket.socket(fileno=int(word)) for word in sys.argv[2:4])
     settings = Settings.load(folder)
     if settings.installed and os.fork():
         os._exit(0)
     # A scheduler signals every process of a job. We stay to record what that does.
-    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGUSR1, signal.SIGUSR2, signal.SIGXCPU):
+    for number in signal.valid_signals() - _LEFT_ALONE:
         signal.signal(number, lambda *_: None)
     signal.pthread_sigmask(signal.SIG_SETMASK, ())
     resource.setrlimit(
         resource.RLIMIT_NOFILE, (resource.getrlimit(resource.RLIMIT_NOFILE)[1],) * 2
     )  # six for each process
     listener.listen(socket.SOMAXCONN)  # makes us the peer that probes let py-spy in for
-    channel.send(b"ready")
+    with suppress(OSError):
+        channel.send(b"ready")
 
     inherited = os.environ.copy()
     os.environ["OPENBLAS_NUM_THREADS"] = "1"  # or NumPy starts a spinning thread for every core
@@ -39,6 +45,9 @@ def main() -> None:
         Collector(settings, folder, listener, channel).run()
     finally:
         remove_folder(folder)
+    os.close(2)
+    with suppress(OSError):
+        channel.send(b"done")  # our exit may wait for a thread that a hung mount holds
     os._exit(0)  # a thread may be stuck in NVML or a name look-up
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import signal
 import socket
 import threading
 from collections.abc import Callable
@@ -37,6 +38,7 @@ class Lifetime:
         self._orphans: set[psutil.Process] = set()
         self._killer: threading.Thread | None = None
         self._staying = False
+        self._supervisor_stopped = False
         channel.setblocking(False)
 
     def listen(self, on_signal: Callable[[int], None]) -> bool:
@@ -48,6 +50,9 @@ class Lifetime:
         except (OSError, ValueError):
             self.supervised = False
             return False
+        if word == b"stopping":
+            self._supervisor_stopped = True
+            return True
         first, *rest = map(int, numbers)
         if word == b"started":
             self._commands.append(ProcessMonitor(first, self._registry.host))
@@ -59,6 +64,7 @@ class Lifetime:
             on_signal(first)
         elif word == b"finished":
             self.code = first if self.code is None else self.code
+            self._registry.command_ended(first)
             self.command_ended_at = ev.now()
             self._orphans = set(filter(is_python, self.processes()))
         return True
@@ -86,6 +92,17 @@ class Lifetime:
         """By Ctrl-Z or a scheduler, which is no hang."""
         stat = procfs.stat(self._root) if self.supervised and self._registry.all_stopped() else None
         return bool(stat and stat.stopped)
+
+    def wake_supervisor(self) -> None:
+        """It has stopped because the job did, and cannot see for itself that the job alone was continued."""
+        stats = (command.living() for command in self._commands)
+        if self._supervisor_stopped and not all(stat and stat.stopped for stat in stats):
+            self._supervisor_stopped = False
+            if self.supervised and (stat := procfs.stat(self._root)) and stat.stopped:
+                os.kill(self._root, signal.SIGCONT)
+
+    def pids(self) -> list[int]:
+        return [*self._registry.living, *self.commands]
 
     def end(self, code: int | None, grace: float, complain: Callable[[str], None]) -> None:
         def kill() -> None:

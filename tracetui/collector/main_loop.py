@@ -16,6 +16,7 @@ from tracetui.collector.job_description import describe_job
 from tracetui.collector.lifetime import Lifetime
 from tracetui.collector.output import OutputFile
 from tracetui.collector.processes import ports, untraced
+from tracetui.collector.processes.cgroup import MemoryMonitor
 from tracetui.collector.processes.registry import ProcessRegistry
 from tracetui.collector.stopping import Stopper
 from tracetui.collector.verdict_source import VerdictSource
@@ -24,6 +25,7 @@ from tracetui.events.kinds import PortState
 from tracetui.events.types import SECOND
 from tracetui.job import control
 from tracetui.job.settings import Settings
+from tracetui.job.streams import CallerStderr
 from tracetui.views.alerts import Alerts
 
 TICK_S = 0.1
@@ -40,8 +42,10 @@ class Collector:
     def __init__(self, settings: Settings, folder: Path, listener: socket.socket, channel: socket.socket) -> None:
         self._settings = settings
         self._folder = folder
-        self._alerts = Alerts(settings.on_finding, settings.cwd, print_findings=not settings.logs)
-        self._engine = Engine(Path(settings.record), settings.size_limit, 0, self._complain)
+        self._lifetime: Lifetime
+        stderr = CallerStderr(settings.stderr, lambda: self._lifetime.pids())
+        self._alerts = Alerts(settings.on_finding, settings.cwd, not settings.logs, stderr)
+        self._engine = Engine(Path(settings.record), settings.size_limit, 0, self._complain, live=True)
         self._selector = selectors.DefaultSelector()
         self._registry = ProcessRegistry(listener, self._selector, self._engine, settings.cwd, self._on_request)
         self._lifetime = Lifetime(settings, channel, self._registry)
@@ -51,6 +55,7 @@ class Collector:
         self._selector.register(channel, selectors.EVENT_READ, self._hear_supervisor)
         self._outputs = [OutputFile(worker, path) for worker, path in settings.logs.items()]
         self._gpus = GpuMonitor(self._registry.host)
+        self._memory = MemoryMonitor(settings.root, self._registry.host)
         self._surveyor = ThreadPoolExecutor(1)
         self._ports: Future[dict[str, PortState]] | None = None
         self._suspects: dict[int, str] = {}
@@ -85,7 +90,7 @@ class Collector:
         return TICK_S / 2 if self._engine.is_watched(now) else TICK_S
 
     def _complain(self, problem: str) -> None:
-        self._alerts.say(f"{problem}. The job goes on.")
+        self._alerts.say(problem if self._engine.roster.finished else f"{problem}. The job goes on.")
 
     def _hear_supervisor(self) -> None:
         if not self._lifetime.listen(self._stopper.on_signal):
@@ -94,6 +99,8 @@ class Collector:
     def _check_processes(self, now: int) -> None:
         self._registry.check_all()
         self._engine.add(*self._gpus.samples(self._engine.roster, now))
+        self._engine.add(*self._memory.changes(now))
+        self._lifetime.wake_supervisor()
         if self._lifetime.suspended():
             self._unsettled_at = now
 
@@ -144,9 +151,10 @@ class Collector:
         self._registry.close()
         if not roster.limitations and not any(member.process.traced for member in roster.members.values()):
             self._engine.add(ev.Limitation(t=now, text=_NOTHING_TRACED))
-        self._engine.add(ev.Finished(t=now, code=self._lifetime.code))
         self._read_output(now, last=True)
         self._registry.publish_open()
+        self._engine.flush(ev.now())
+        self._engine.add(ev.Finished(t=ev.now(), code=self._lifetime.code))
         self._engine.flush(ev.now())
         self._hub.hand_over()
         self._verdicts.tick(ev.now(), Review.FINAL)

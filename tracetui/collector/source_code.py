@@ -6,16 +6,19 @@ import tokenize
 import warnings
 from collections import defaultdict
 from collections.abc import Callable
-from functools import lru_cache
+from concurrent.futures import Future, wait
+from functools import lru_cache, partial
 from pathlib import Path
 
 from tracetui.collector.source_text import SourceText
 from tracetui.errors import tolerating
 from tracetui.events import types as ev
+from tracetui.job.background import in_background
 from tracetui_probes.frames import is_user_file
 
 CONTEXT_LINES = 3
 MOST_FILE_BYTES = 2 << 20
+_PATIENCE_S, _PATIENCE_WHILE_HUNG_S = 1.0, 0.02
 _Node = ast.Call | ast.If | ast.For | ast.While
 
 
@@ -69,16 +72,27 @@ class Sources:
         self._cwd = Path(cwd)
         self._files: dict[str, _File] = {}
         self._recorded: dict[str, set[int]] = defaultdict(set)
-        self.frame = lru_cache(50_000)(self._frame)
+        self._overdue: dict[str, Future[str]] = {}
+        self._known_frame = lru_cache(50_000)(self._frame)
 
     def add_cell(self, name: str, text: str) -> None:
         self._files[name] = _File(text)
 
+    def frame(self, path: str, line: int, function: str) -> ev.Frame:
+        """It has no text while its file's mount hangs."""
+        if path not in self._files and is_user_file(path):
+            if path not in self._overdue:
+                patience = _PATIENCE_WHILE_HUNG_S if self._overdue else _PATIENCE_S
+                self._overdue[path] = in_background(partial(_read, self._cwd / path))
+                wait([self._overdue[path]], patience)
+            if not self._overdue[path].done():
+                return ev.Frame(path, line, function)
+            self._files[path] = _File(self._overdue.pop(path).result())
+        return self._known_frame(path, line, function)
+
     def _frame(self, path: str, line: int, function: str) -> ev.Frame:
         if not is_user_file(path):
             return ev.Frame(path, line, function, user=False)
-        if path not in self._files:
-            self._files[path] = _File(_read(self._cwd / path))
         file = self._files[path]
         nearby = range(max(line - CONTEXT_LINES, 1), min(line + CONTEXT_LINES, len(file.text.lines)) + 1)
         if new := {number: file.text.masked(number) for number in nearby if number not in self._recorded[path]}:

@@ -240,7 +240,19 @@ class Vitals(ProcessEvent, kw_only=True):
     """Its main thread has not run at all lately. None where the kernel does not say."""
 
 
+class Memory(Event, kw_only=True):
+    """A host's tightest cgroup limit on the job, and how much of it is in use."""
+
+    host: str
+    used: Count
+    limit: Count
+    kills_all: bool = False
+    """The out-of-memory killer ends the whole cgroup, and so the collector."""
+
+
 class Gap(ProcessEvent, kw_only=True):
+    """With no process, the disk had no room: diagnosis saw these events, and only the file lacks them."""
+
     lost: Count
 
 

@@ -84,7 +84,7 @@ class ServedAttempt:
         self._revision, self._findings = ev.stable_id(self._opened), protocol.encode([])
 
     def _open(self, path: Path) -> None:
-        self.engine = Engine(path, self._size_limit, self._stall_after, self._alerts.say)
+        self.engine = Engine(path, self._size_limit, self._stall_after, self._alerts.say, live=True)
         self._hosts = MultiHost(self.engine, self._act_on)
         self._feed = BlockFeed(self.engine)
         self._opened = ev.now()

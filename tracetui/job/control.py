@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import socket
 import time
 from contextlib import suppress
@@ -67,10 +68,11 @@ class RunningJob(NamedTuple):
 def running_jobs() -> list[RunningJob]:
     """This user's, on this host. Jobs may each have their own TMPDIR, so their collectors are asked."""
     found = {}
-    for entry in Path("/proc").glob("[0-9]*/cmdline"):
-        with suppress(OSError, ValueError, TypeError):
+    for pid in os.listdir("/proc") if os.path.isdir("/proc") else ():
+        with suppress(OSError, ValueError, TypeError):  # under hidepid, others' processes are refused
+            entry = Path("/proc", pid, "cmdline")
             words = entry.read_text(errors="surrogateescape").split("\0")
-            if words[2:4] == ["-m", COLLECTOR_MODULE] and entry.stat().st_uid == Path("/proc/self").stat().st_uid:
+            if words[2:4] == ["-m", COLLECTOR_MODULE] and entry.stat().st_uid == os.geteuid():
                 found[words[4]] = RunningJob(Path(words[4]), Settings.load(Path(words[4])))
     return list(found.values())
 

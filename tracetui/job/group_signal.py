@@ -5,13 +5,9 @@ from __future__ import annotations
 import os
 import re
 import signal
-import time
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
-
-_SENDER_LAG_S = 0.05
-"""A scheduler signals a job's processes one by one."""
 
 
 class GroupSignalDetector:
@@ -33,20 +29,30 @@ class GroupSignalDetector:
         os.close(stdin)
 
     def dismiss(self) -> None:
-        os.close(self._lifeline)
-        with suppress(OSError):
-            if self.pid and not os.waitpid(self.pid, os.WNOHANG)[0]:
-                os.kill(self.pid, signal.SIGKILL)
-                os.waitpid(self.pid, 0)
+        _end(self.pid, self._lifeline)
 
-    def got(self, number: int) -> bool:
-        time.sleep(_SENDER_LAG_S)
-        with suppress(OSError):
-            match = re.search(r"ShdPnd:\s*(\w+)", Path(f"/proc/{self.pid}/status").read_text())
-            if pending := int(match[1], 16) if match else 0:
-                self._seen |= {n for n in range(1, signal.NSIG) if pending >> (n - 1) & 1}
-                self.dismiss()
-                self._start()
-        seen = number in self._seen
-        self._seen.discard(number)
+    def take(self) -> set[int]:
+        """The signals that the whole group has been sent since the last call."""
+        seen = self._seen
+        if _pending(self.pid):
+            old = self.pid, self._lifeline
+            self._start()  # first, so that no signal falls between the two
+            seen |= _pending(old[0])
+            _end(*old)
+        self._seen = seen & signal.sigpending()  # our own copy has yet to be received
         return seen
+
+
+def _pending(pid: int) -> set[int]:
+    with suppress(OSError):
+        if match := re.search(r"ShdPnd:\s*(\w+)", Path(f"/proc/{pid}/status").read_text()):
+            return {number for number in range(1, signal.NSIG) if int(match[1], 16) >> (number - 1) & 1}
+    return set()
+
+
+def _end(pid: int, lifeline: int) -> None:
+    os.close(lifeline)
+    with suppress(OSError):
+        if pid and not os.waitpid(pid, os.WNOHANG)[0]:
+            os.kill(pid, signal.SIGKILL)
+            os.waitpid(pid, 0)

@@ -7,19 +7,18 @@ import sys
 from contextlib import suppress
 from pathlib import Path
 
-from tracetui.errors import UserError, say
-from tracetui.job import launch, paths
-from tracetui.job.settings import Settings
+from tracetui.errors import CannotTrace, UserError, say
+from tracetui.job import launch, paths, streams
+from tracetui.job.settings import Settings, remove_folder
 from tracetui_probes import import_hook, protocol
 from tracetui_probes.masking import mask_command
 
-_collector: launch.CollectorProcess | None = None
+_COLLECTOR_START_S = 5
 
 
 def install(
     record: str | os.PathLike[str] | None, stall_after: float | None, on_finding: str | None, hub: str | None
 ) -> str:
-    global _collector
     with suppress(KeyError, OSError):
         return Settings.load(Path(os.environ[protocol.FOLDER_VARIABLE])).record
     if stall_after is not None and not 0 < stall_after < float("inf"):
@@ -29,12 +28,15 @@ def install(
 
         hub = check_hub(hub)
     command = mask_command(sys.orig_argv)
-    path = str(paths.claim(record, command, shared=True))
-    settings = Settings(command, path, stall_after=stall_after, on_finding=on_finding, hub=hub, installed=True)
-    _collector = launch.CollectorProcess(settings)
-    _collector.process.wait()  # it forks away, so that the job's own wait() calls never see it
-    _collector.hear(patience=5)
-    os.environ.update(launch.probe_variables(_collector.folder, os.environ))
+    try:
+        with streams.closed_streams_reserved():
+            path = str(paths.claim(record, command, shared=True))
+            _start(Settings(command, path, stall_after=stall_after, on_finding=on_finding, hub=hub, installed=True))
+    except CannotTrace as error:
+        if not paths.is_scheduled():
+            raise
+        say(f"{error}. The job runs untraced.")
+        return ""
     say(f"recording to {path}; `tracetui attach {os.getpid()}` shows it live")
     if "tensorflow" in sys.modules:
         from tracetui_probes.installer import start_after_import
@@ -43,3 +45,15 @@ def install(
     else:
         import_hook.arm()
     return path
+
+
+def _start(settings: Settings) -> None:
+    collector = launch.CollectorProcess(settings)
+    collector.relay_stderr()
+    failed = collector.process.wait()  # it forks away, so that the job's own wait() calls never see it
+    collector.hear(_COLLECTOR_START_S)
+    collector.hang_up()
+    if failed:
+        remove_folder(collector.folder)
+        raise CannotTrace("the collector cannot start")
+    os.environ.update(launch.probe_variables(collector.folder, os.environ))

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import signal
 import time
+from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable
 from contextlib import suppress
 
@@ -14,12 +15,18 @@ _UNKILLABLE_AFTER_S = 5.0
 
 def descendants(pid: int, spared: Collection[int] = ()) -> set[psutil.Process]:
     """Those below this process, but for the spared ones and theirs."""
-    try:
-        found = set(psutil.Process(pid).children(recursive=True))
-    except psutil.Error:
-        return set()
-    for process in [process for process in found if process.pid in spared]:
-        found -= {process, *descendants(process.pid)}
+    children = defaultdict(list)
+    for other in psutil.pids():
+        # psutil's own search gives up at the first process that hidepid refuses.
+        with suppress(OSError, IndexError), open(f"/proc/{other}/stat", "rb", buffering=0) as stat:
+            children[int(stat.read(4096).rpartition(b") ")[2].split()[1])].append(other)
+    found, parents = set(), [pid]
+    while parents:
+        for child in children.pop(parents.pop(), ()):
+            if child not in spared:
+                parents.append(child)
+                with suppress(psutil.Error):
+                    found.add(psutil.Process(child))
     return found
 
 

@@ -13,8 +13,9 @@ from contextlib import ExitStack, suppress
 from pathlib import Path
 
 import tracetui_probes
-from tracetui.errors import UserError
-from tracetui.job.settings import Settings, open_folder
+from tracetui.errors import CannotTrace, UserError
+from tracetui.job import streams
+from tracetui.job.settings import Settings, open_folder, remove_folder
 from tracetui_probes.protocol import FOLDER_VARIABLE
 
 COLLECTOR_MODULE = "tracetui.collector"
@@ -27,22 +28,39 @@ class CollectorProcess:
     def __init__(self, settings: Settings) -> None:
         if sys.platform != "linux":
             raise UserError("tracing needs Linux; `replay`, `report` and `export` work here")
-        settings.root = os.getpid()
+        settings.root, settings.stderr = os.getpid(), streams.stderr_name()
         try:
             self.folder, listener = open_folder(settings)
         except OSError as error:
-            raise UserError(f"cannot make a temporary folder: {error.strerror}; set TMPDIR") from error
+            raise CannotTrace(f"cannot make a temporary folder: {error.strerror}; set TMPDIR") from error
         self._channel, theirs = socket.socketpair(socket.AF_UNIX, socket.SOCK_SEQPACKET)
-        with listener, theirs:
-            descriptors = listener.fileno(), theirs.fileno()
+        self._stderr, stderr = os.pipe()
+        descriptors = listener.fileno(), theirs.fileno()
+        try:
             self.process = subprocess.Popen(
                 [sys.executable, "-P", "-m", COLLECTOR_MODULE, self.folder, *map(str, descriptors)],
-                env={name: value for name, value in os.environ.items() if name != FOLDER_VARIABLE} | settings.variables,
+                env={name: value for name, value in os.environ.items() if name != FOLDER_VARIABLE},
                 stdin=subprocess.DEVNULL,
                 stdout=subprocess.DEVNULL,
+                stderr=stderr,
                 pass_fds=descriptors,
                 start_new_session=True,  # signals meant for the job must not reach it
             )
+        except OSError as error:
+            remove_folder(self.folder)
+            raise CannotTrace(f"the collector cannot start: {error.strerror}") from error
+        finally:
+            listener.close()
+            theirs.close()
+            os.close(stderr)
+
+    def relay_stderr(self) -> streams.StderrRelay:
+        from tracetui_probes.spool import out_of_the_way  # Linux only
+
+        return streams.StderrRelay(out_of_the_way(self._stderr))
+
+    def hang_up(self) -> None:
+        self._channel.close()
 
     def tell(self, word: str, *numbers: int) -> None:
         with suppress(OSError):

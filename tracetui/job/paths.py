@@ -6,15 +6,35 @@ import itertools
 import os
 import re
 import socket
+import tempfile
 import time
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from functools import partial
 from pathlib import Path
 
-from tracetui.errors import UserError
+from tracetui.errors import CannotTrace, UserError, say
+from tracetui.job.background import in_background, signals_blocked
 
 SUFFIX = ".ttrace"
 DEFAULT_FOLDER = Path("recordings")
+_HUNG_AFTER_S = 5
 _ONE_OF_MANY = ("TF_CONFIG", "SLURM_PROCID", "OMPI_COMM_WORLD_RANK", "PMI_RANK", "PMIX_RANK")
+_SCHEDULED = (
+    "SLURM_JOB_ID",
+    "PBS_JOBID",
+    "LSB_JOBID",
+    "SGE_TASK_ID",
+    "_CONDOR_JOB_AD",
+    "KUBERNETES_SERVICE_HOST",
+    "AWS_BATCH_JOB_ID",
+    "NOMAD_ALLOC_ID",
+)
+
+
+def is_scheduled() -> bool:
+    """Whether something other than a person started this command, and may start it again."""
+    return any(variable in os.environ for variable in (*_ONE_OF_MANY, *_SCHEDULED))
 
 
 def state_folder() -> Path:
@@ -50,30 +70,67 @@ def create_beside(path: Path) -> Path:
 
 
 def claim(asked: str | os.PathLike[str] | None, command: Sequence[str], shared: bool = False) -> Path:
-    """Create the empty file. Where every task runs the same command, each gets a name of its own."""
+    """Create the empty file. Where the same command runs many times, each gets a name of its own."""
+    if not (shared or is_scheduled()):
+        return _claim(asked, command, shared)
+    with signals_blocked():
+        claiming = in_background(partial(_claim, asked, command, shared))
     try:
-        if asked is None:
-            return _claim_default(command)
-        path = Path(asked).expanduser()
-        if path.is_dir() or os.fspath(asked).endswith("/"):
-            raise UserError(f"cannot record to {asked}: it is a folder; name a file, such as {path / 'run'}{SUFFIX}")
-        many = shared or any(variable in os.environ for variable in _ONE_OF_MANY)
-        return create_beside(path) if many else create_private(path)
+        return claiming.result(_HUNG_AFTER_S)
+    except TimeoutError:
+        say(f"cannot record to {asked or DEFAULT_FOLDER}: its file system does not answer")
+        return _claim_temporary(command)
+
+
+def _claim(asked: str | os.PathLike[str] | None, command: Sequence[str], shared: bool) -> Path:
+    if asked is None:
+        return _claim_default(command)
+    path = Path(os.path.expanduser(asked))
+    if os.path.isdir(path) or os.fspath(asked).endswith("/"):
+        raise UserError(f"cannot record to {asked}: it is a folder; name a file, such as {path / 'run'}{SUFFIX}")
+    try:
+        return _with_room(create_beside(path) if shared or is_scheduled() else create_private(path))
     except FileExistsError as error:
         raise UserError(f"{asked} exists, and a recording is never overwritten: choose another name") from error
     except OSError as error:
-        raise UserError(f"cannot record to {asked or error.filename}: {error.strerror}") from error
+        problem = f"cannot record to {asked}: {error.strerror}"
+        if not is_scheduled():
+            raise UserError(problem) from error
+        say(problem)
+        return _claim_default(command)
+
+
+def _with_room(path: Path) -> Path:
+    """A full disk may still take an empty file."""
+    try:
+        path.write_bytes(bytes(8192))
+        os.truncate(path, 0)
+    except OSError:
+        path.unlink()
+        raise
+    return path
+
+
+def _default_name(command: Sequence[str]) -> str:
+    stem = re.sub(r"[^\w.-]+", "_", re.sub(r"\.(py|sh)$", "", script_name(command)))[:50].lstrip(".-")
+    return f"{stem}-{time.strftime('%Y%m%d-%H%M%S')}{SUFFIX}"
 
 
 def _claim_default(command: Sequence[str]) -> Path:
-    stem = re.sub(r"[^\w.-]+", "_", re.sub(r"\.(py|sh)$", "", script_name(command)))[:50].lstrip(".-")
-    name = f"{stem}-{time.strftime('%Y%m%d-%H%M%S')}{SUFFIX}"
-    try:
+    name = _default_name(command)
+    with suppress(OSError):
         DEFAULT_FOLDER.mkdir(exist_ok=True)
-        return create_beside(DEFAULT_FOLDER / name)
-    except OSError:
+        return _with_room(create_beside(DEFAULT_FOLDER / name))
+    with suppress(OSError):
         state_folder().mkdir(parents=True, exist_ok=True, mode=0o700)
-        return create_beside(state_folder() / name)
+        return _with_room(create_beside(state_folder() / name))
+    return _claim_temporary(command)
+
+
+def _claim_temporary(command: Sequence[str]) -> Path:
+    with suppress(OSError):
+        return _with_room(create_beside(Path(tempfile.gettempdir()) / _default_name(command)))
+    raise CannotTrace(f"cannot record to {DEFAULT_FOLDER}/, {state_folder()} or a temporary folder; use --record")
 
 
 def newest() -> Path:
@@ -85,4 +142,7 @@ def newest() -> Path:
 
 def shown(path: str | Path) -> str:
     """As short as it can be typed."""
-    return str(Path(path).relative_to(Path.cwd()) if Path(path).is_relative_to(Path.cwd()) else path)
+    try:
+        return str(Path(path).relative_to(Path.cwd()))
+    except (ValueError, OSError):
+        return str(path)

@@ -16,6 +16,8 @@ from tracetui_probes import protocol
 
 DEFAULT_SIZE_LIMIT = 512 << 20
 KILLED_AFTER = 124
+SHARED_MEMORY = "/dev/shm"
+"""A container with a read-only root can still write there."""
 _SETTINGS_FILE = "job.json"
 
 
@@ -37,7 +39,9 @@ class Settings:
     """Added to the environment of the job and of its collector."""
     simulated: bool = False
     """A demo on stand-in GPUs."""
-    cwd: str = field(default_factory=os.getcwd)
+    cwd: str = field(default_factory=lambda: os.readlink("/proc/self/cwd"))  # unlike getcwd, even if it is deleted
+    stderr: str = ""
+    """What the caller's stderr is."""
     root: int = 0
     """The process that the job descends from."""
 
@@ -49,8 +53,15 @@ class Settings:
 def open_folder(settings: Settings) -> tuple[Path, socket.socket]:
     """The socket listens before the collector is up, so the job need not wait for it."""
     prefix = f"tracetui-{socket.gethostname()}-"  # hosts may share a temporary folder
-    _remove_abandoned(prefix)
-    folder = Path(tempfile.mkdtemp(prefix=prefix))
+    try:
+        return _open_folder_in(tempfile.gettempdir(), prefix, settings)
+    except OSError:
+        return _open_folder_in(SHARED_MEMORY, prefix, settings)
+
+
+def _open_folder_in(parent: str, prefix: str, settings: Settings) -> tuple[Path, socket.socket]:
+    _remove_abandoned(parent, prefix)
+    folder = Path(tempfile.mkdtemp(prefix=prefix, dir=parent))
     listener = socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET)
     try:
         protocol.at_socket(str(folder), listener.bind)
@@ -68,8 +79,8 @@ def remove_folder(folder: Path) -> None:
     shutil.rmtree(folder, ignore_errors=True)
 
 
-def _remove_abandoned(prefix: str) -> None:
-    for settings in Path(tempfile.gettempdir()).glob(f"{prefix}????????/{_SETTINGS_FILE}"):
+def _remove_abandoned(parent: str, prefix: str) -> None:
+    for settings in Path(parent).glob(f"{prefix}????????/{_SETTINGS_FILE}"):
         with suppress(OSError):
             try:
                 if settings.parent.lstat().st_uid == os.getuid():

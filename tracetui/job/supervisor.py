@@ -8,17 +8,26 @@ import resource
 import shutil
 import signal
 import subprocess
+import time
 from contextlib import suppress
 from typing import NoReturn
 
-from tracetui.errors import UserError, say
-from tracetui.job import launch
+from tracetui.errors import CannotTrace, UserError, say
+from tracetui.job import launch, paths, streams
 from tracetui.job.group_signal import GroupSignalDetector
+from tracetui.job.log_file import LogFile
 from tracetui.job.settings import Settings, remove_folder
 
 _PR_SET_CHILD_SUBREAPER = 36
+_PR_SET_PTRACER = 0x59616D61
+_SI_KERNEL = 0x80
+_PASSED_ON = signal.valid_signals() - {signal.SIGKILL, signal.SIGSTOP}
 _ENDING = {signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT}
-_PASSED_ON = _ENDING | {signal.SIGUSR1, signal.SIGUSR2, signal.SIGALRM, signal.SIGXCPU, signal.SIGWINCH}
+_STOPPING = {signal.SIGTSTP, signal.SIGTTIN, signal.SIGTTOU}
+_FROM_A_TERMINAL = {signal.SIGINT, signal.SIGQUIT, signal.SIGWINCH, *_STOPPING}
+_SENDER_LAG_S = 0.05
+"""A scheduler signals a job's processes one by one."""
+_WRITING_S = 2.0
 _LAST_WORDS_S = 10.0
 
 
@@ -33,22 +42,37 @@ def check_command(command: list[str]) -> None:
 
 
 class Supervisor:
-    def __init__(self, command: list[str], settings: Settings, workers: int | None) -> None:
-        """Starts the collector and the job."""
+    """The parent of a job and of its collector. With no settings, the job is untraced."""
+
+    def __init__(self, command: list[str], settings: Settings | None, workers: int | None) -> None:
+        """Starts them."""
+        self._logs = {worker: LogFile(path) for worker, path in settings.logs.items()} if settings else {}
+        if self._logs:
+            os.dup2(next(iter(self._logs.values())).descriptor, 2)
         signal.signal(signal.SIGCHLD, signal.SIG_DFL)
-        self._signals = {number for number in _PASSED_ON if signal.getsignal(number) != signal.SIG_IGN}
-        mask = signal.pthread_sigmask(signal.SIG_BLOCK, {*self._signals, signal.SIGCHLD})
-        ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)  # orphans stay findable
-        self._collector = launch.CollectorProcess(settings)
+        self._ending = {number for number in _ENDING if signal.getsignal(number) != signal.SIG_IGN}
+        mask = signal.pthread_sigmask(signal.SIG_BLOCK, _PASSED_ON)
+        prctl = ctypes.CDLL(None).prctl
+        prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)  # orphans stay findable
+        self._collector = _start_collector(settings) if settings else None
         self._running: dict[int, subprocess.Popen[bytes]] = {}
+        self._stopped: dict[int, int] = {}
+        self._asked_to_stop = False
         self._code = 0
         self._interrupts = 0
-        environment = launch.original_environment() | settings.variables
-        environment |= launch.probe_variables(self._collector.folder, environment)
-        if settings.logs:
+        environment = launch.original_environment()
+        if self._collector:
+            environment |= launch.probe_variables(self._collector.folder, environment)
+        if self._logs:
             environment.setdefault("PYTHONUNBUFFERED", "1")  # as prompt as it would be on a terminal
+
+        def before_exec() -> None:
+            if self._collector:  # lets py-spy in under Yama, even where the probes cannot load
+                prctl(_PR_SET_PTRACER, self._collector.process.pid, 0, 0, 0)
+            signal.pthread_sigmask(signal.SIG_SETMASK, mask)
+
         for worker, variables in (launch.local_cluster(workers) if workers else {"": {}}).items():
-            log = os.open(settings.logs[worker], os.O_WRONLY | os.O_APPEND) if settings.logs else None
+            log = self._logs[worker].descriptor if self._logs else None
             try:
                 process = subprocess.Popen(
                     command,
@@ -56,77 +80,142 @@ class Supervisor:
                     stdout=log,
                     stderr=log,
                     close_fds=False,  # MPI hands its ranks open descriptors
-                    preexec_fn=lambda: signal.pthread_sigmask(signal.SIG_SETMASK, mask),
+                    preexec_fn=before_exec,
                 )
             except OSError as error:
-                for started in (self._collector.process.pid, *self._running):
-                    os.kill(started, signal.SIGKILL)
-                remove_folder(self._collector.folder)
+                self._abandon()
                 raise UserError(f"cannot run {command[0]}: {error.strerror}", 126) from error
             self._running[process.pid] = process
-            self._collector.tell("started", process.pid)
-        self._group_signals = GroupSignalDetector(lambda pid: self._collector.tell("spare", pid))
+            self._tell("started", process.pid)
+        streams.release_inherited()
+        self._group_signals = GroupSignalDetector(lambda pid: self._tell("spare", pid))
+
+    def _abandon(self) -> None:
+        for process in self._running.values():
+            process.kill()
+        if self._collector:
+            self._collector.process.kill()
+            remove_folder(self._collector.folder)
+
+    def _tell(self, word: str, *numbers: int) -> None:
+        if self._collector:
+            self._collector.tell(word, *numbers)
 
     def wait(self) -> int:
         """The job's exit code, negative for a signal."""
-        try:
-            return self._wait()
-        finally:
-            self._group_signals.dismiss()
-
-    def _wait(self) -> int:
+        relay = self._collector.relay_stderr() if self._collector else None
         while self._running:
-            self._next_signal()
-        self._collector.tell("finished", self._code)
-        self._collector.wake()
-        while words := self._collector.hear(_LAST_WORDS_S):
+            self._next_signals()
+        self._flush_logs()
+        if self._collector and relay and self._see_out(self._collector):
+            relay.finish(_WRITING_S)
+        self._flush_logs()
+        self._group_signals.dismiss()
+        return self._code
+
+    def _flush_logs(self) -> None:
+        for log in self._logs.values():
+            log.flush(_WRITING_S)
+
+    def _see_out(self, collector: launch.CollectorProcess) -> bool:
+        """False if it stays, for processes that outlive the command."""
+        collector.tell("finished", self._code)
+        collector.wake()
+        while (words := collector.hear(_LAST_WORDS_S)) and words != ["done"]:
             if words[0] == "ended":
                 self._code = int(words[1])
             elif words[0] == "staying":
                 if not self._interrupts:
-                    return self._code
+                    return False
                 say("some of the job's processes are still running. Ctrl-C again ends them.")
-                while self._collector.process.returncode is None:
-                    self._next_signal()
-        remove_folder(self._collector.folder)
-        return self._code
+                while collector.process.returncode is None:
+                    if (self._ending - {signal.SIGINT}) & self._next_signals():
+                        return False
+        remove_folder(collector.folder)
+        return True
 
-    def _next_signal(self) -> None:
-        received = signal.sigwaitinfo({*self._signals, signal.SIGCHLD})
-        number = received.si_signo
-        if number == signal.SIGCHLD:
-            self._reap()
-            return
-        if number in _ENDING:
-            self._collector.tell("signal", number)
-        everyone_got_it = self._group_signals.got(number)
+    def _next_signals(self) -> set[int]:
+        received, deadline = [], None
+        info: signal.struct_siginfo | None = signal.sigwaitinfo(_PASSED_ON)
+        while info:
+            if info.si_signo == signal.SIGCHLD and info.si_code > 0:
+                self._reap()
+            elif info.si_pid != os.getpid():  # our own write to a closed pipe is nothing to the job
+                received.append(info)
+                deadline = deadline or time.monotonic() + _SENDER_LAG_S
+                self._note(info.si_signo)
+            info = signal.sigtimedwait(_PASSED_ON, max(deadline - time.monotonic(), 0)) if deadline else None
+        sent_to_group = self._group_signals.take() if received else set()
+        for info in received:
+            typed = info.si_code == _SI_KERNEL and info.si_signo in _FROM_A_TERMINAL
+            self._pass_on(info.si_signo, typed or info.si_signo in sent_to_group)
+        self._reap()  # a SIGCHLD that somebody sent may have hidden the kernel's
+        self._stop_with_job()
+        return {info.si_signo for info in received}
+
+    def _note(self, number: int) -> None:
+        if number in self._ending:
+            self._tell("signal", number)
+        elif number in _STOPPING or number == signal.SIGCONT:
+            self._asked_to_stop = number in _STOPPING
+
+    def _pass_on(self, number: int, everyone_got_it: bool) -> None:
         for pid in self._running:
             with suppress(ProcessLookupError, PermissionError):
                 if not (everyone_got_it and os.getpgid(pid) == os.getpgrp()):
                     os.kill(pid, number)
-        if number == signal.SIGINT:
+        if number == signal.SIGINT and number in self._ending:
             self._interrupts += 1
-            self._collector.wake()
-            if self._interrupts > 1 and self._collector.process.returncode is not None:
+            if self._collector and self._collector.process.returncode is None:
+                self._collector.wake()
+            elif self._interrupts > 1:
                 from tracetui.job.kill import descendants, end_processes
 
                 end_processes(lambda: descendants(os.getpid(), {self._group_signals.pid}), grace=1)
-        elif number in _ENDING and not self._running:
-            leave_as(self._code)
+
+    def _stop_with_job(self) -> None:
+        """A shell learns of Ctrl-Z from us. A job that handles the signal does not stop, so neither do we."""
+        if not (self._asked_to_stop and self._running and self._running.keys() <= self._stopped.keys()):
+            return
+        self._asked_to_stop = False
+        number = self._stopped[next(iter(self._running))]
+        if signal.SIGCONT not in signal.sigpending():
+            self._tell("stopping")
+            os.kill(os.getpid(), number)
+            signal.pthread_sigmask(signal.SIG_UNBLOCK, {number})
+            signal.pthread_sigmask(signal.SIG_BLOCK, {number})
 
     def _reap(self) -> None:
         with suppress(ChildProcessError):
-            while (reaped := os.waitpid(-1, os.WNOHANG))[0]:
-                pid, code = reaped[0], os.waitstatus_to_exitcode(reaped[1])
-                if pid == self._collector.process.pid:
-                    self._collector.process.returncode = code
-                    if code:
-                        say("the collector has died. The job goes on untraced; the recording holds what came before.")
-                    continue
-                self._collector.tell("reaped", pid, code)
-                if pid in self._running:
-                    self._running.pop(pid).returncode = code
-                    self._code = self._code or code
+            while (change := os.waitpid(-1, os.WNOHANG | os.WUNTRACED | os.WCONTINUED))[0]:
+                pid, status = change
+                self._stopped.pop(pid, None)
+                if os.WIFSTOPPED(status):
+                    self._stopped[pid] = os.WSTOPSIG(status)
+                elif not os.WIFCONTINUED(status):
+                    self._on_exit(pid, os.waitstatus_to_exitcode(status))
+
+    def _on_exit(self, pid: int, code: int) -> None:
+        if self._collector and pid == self._collector.process.pid:
+            self._collector.process.returncode = code
+            if code:
+                say("the collector has died. The job goes on untraced; the recording holds what came before.")
+            return
+        self._tell("reaped", pid, code)
+        if pid in self._running:
+            self._running.pop(pid).returncode = code
+            self._code = self._code or code
+
+
+def _start_collector(settings: Settings) -> launch.CollectorProcess | None:
+    try:
+        return launch.CollectorProcess(settings)
+    except CannotTrace as error:
+        if settings.logs or not paths.is_scheduled():
+            raise
+        os.unlink(settings.record)
+        say(f"{error}. The job runs untraced.")
+        return None
 
 
 def leave_as(code: int) -> NoReturn:
@@ -152,9 +241,7 @@ def start_detached(command: list[str], settings: Settings, workers: int | None) 
     try:
         os.setsid()
         os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
-        log = os.open(next(iter(settings.logs.values())), os.O_WRONLY | os.O_APPEND)
-        os.dup2(log, 1)
-        os.dup2(log, 2)
+        os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
         supervisor = Supervisor(command, settings, workers)
         os.close(report)
         supervisor.wait()

@@ -225,6 +225,7 @@ class Roster:
         self.sources: dict[str, dict[int, str]] = {}
         self.ports: dict[str, PortState] = {}
         self.clocks: dict[str, ev.Clock] = {}
+        self.memory: dict[str, ev.Memory] = {}
         self.limitations: dict[str, int] = {}
         self.finding_versions: list[ev.Finding] = []
         self.ending: ev.Ending | None = None
@@ -265,6 +266,10 @@ class Roster:
                 self.limitations.setdefault(event.text, event.t)
             case ev.ProcessEvent() if event.process in self.members:
                 self._apply_to(self.members[event.process], event)
+            case ev.Gap() if not event.process:
+                self.dropped += event.lost
+            case ev.Memory():
+                self.memory[event.host] = event
             case ev.Source():
                 self.sources.setdefault(event.file, {}).update(event.lines)
             case ev.Finding():

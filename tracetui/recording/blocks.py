@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import struct
+import threading
 import zlib
 from collections.abc import Callable, Iterator, Sequence
 from enum import IntEnum
@@ -37,6 +38,7 @@ _event_decoder = msgspec.msgpack.Decoder(_AnyEvent)
 _events_decoder = msgspec.msgpack.Decoder(list[_AnyEvent])
 _items_decoder = msgspec.msgpack.Decoder(Annotated[list[msgspec.Raw], msgspec.Meta(max_length=MOST_BLOCK_ROWS)])
 _compressor = zstandard.ZstdCompressor(level=3, write_checksum=True)
+_compressing = threading.Lock()  # trimming packs on another thread
 
 
 class Damaged(Exception):
@@ -79,7 +81,8 @@ class Block(NamedTuple):
 
 
 def pack(kind: BlockKind, number: int, content: bytes, items: int, first: int, last: int, value: int = 0) -> bytes:
-    payload = _compressor.compress(content)
+    with _compressing:
+        payload = _compressor.compress(content)
     header = _HEADER.pack(_MAGIC, kind, number, len(payload), items, first, last, value)
     return header + zlib.crc32(header).to_bytes(4, "little") + payload
 

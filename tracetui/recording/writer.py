@@ -1,12 +1,9 @@
-"""Append blocks as events come, sum them up in chapters, and keep the file under its size limit."""
+"""Make blocks as events come, and sum them up in chapters."""
 
 from __future__ import annotations
 
-import os
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
-from contextlib import suppress
-from functools import partial
 from pathlib import Path
 
 import msgspec
@@ -17,30 +14,33 @@ from tracetui.events.kinds import Severity
 from tracetui.model import timeline
 from tracetui.model.roster import Roster
 from tracetui.recording import blocks
-from tracetui.recording.blocks import NO_ROWS, Block, BlockKind, Rows
+from tracetui.recording.blocks import NO_ROWS, BlockKind, Rows
 from tracetui.recording.recent_blocks import RecentBlocks
+from tracetui.recording.store import BlockStore
 from tracetui.recording.totals import BINS, Summary, Totals, peaks, step_times
+from tracetui.recording.trimming import MOST_CLEARED_FINDINGS
 
 CHAPTER_ROWS = 30_000
 CHAPTER_TIME = 120 * ev.SECOND
-AROUND_FINDINGS = 10 * ev.SECOND
 _EVENTS_PER_BLOCK = 256
-_FINE = (BlockKind.SPANS, BlockKind.OUTPUT, BlockKind.GPUS)
+_ESSENTIAL = (ev.Finding, ev.Exited, ev.Ending, ev.Finished, ev.Trimmed)
+_NOTES_FULL = "The recording holds as many sites and processes as it can, so later ones are left out"
 
 
 class Writer:
-    def __init__(self, path: Path, roster: Roster, size_limit: int, complain: Callable[[str], None]) -> None:
+    """What is yet to become blocks of one recording."""
+
+    def __init__(
+        self, path: Path, roster: Roster, size_limit: int, complain: Callable[[str], None], patience: float | None
+    ) -> None:
         """`path` exists and is empty. `complain` hears, once, that the disk takes no more."""
-        self.path = path
         self.roster = roster
         self.recent = RecentBlocks()
-        self.size_limit = size_limit
-        self._complain: Callable[[str], None] | None = complain
-        self._file = path.open("r+b", buffering=0)
-        self._size = 0
+        self._store = BlockStore(path, size_limit, complain, patience)
+        self._complain = complain
         self._number = 0
-        self._trim_at = size_limit
-        self._unwritten = [blocks.FILE_HEADER]
+        self._dropped = 0
+        self._notes_are_full = False
         self._events: dict[BlockKind, list[ev.Event]] = defaultdict(list)
         self._spans: list[ev.Row] = []
         self._written_open: Sequence[ev.Row] = []
@@ -70,7 +70,7 @@ class Writer:
         for kind, events in sorted(self._events.items()):
             for index in range(0, len(events), _EVENTS_PER_BLOCK):
                 batch = events[index : index + _EVENTS_PER_BLOCK]
-                self._append(kind, msgspec.msgpack.encode(batch), len(batch), min(event.t for event in batch), now)
+                self._append_events(kind, batch, now)
         self._chapter_began = self._chapter_began or min([now, *(job.t for job in self.roster.jobs)])
         self._events.clear()
         done, self._spans = blocks.to_rows(self._spans), []
@@ -84,35 +84,51 @@ class Writer:
             first = int(timeline.ends(batch, now).min(initial=now))
             self._append(BlockKind.SPANS, blocks.encode_rows(batch), len(batch), first, now)
         self._chapter.append(done)
-        if last or sum(map(len, self._chapter)) >= CHAPTER_ROWS or now - self._chapter_began >= CHAPTER_TIME:
+        trim = self._store.needs_trimming()  # only what a chapter has summed up may go
+        if last or trim or sum(map(len, self._chapter)) >= CHAPTER_ROWS or now - self._chapter_began >= CHAPTER_TIME:
             self._close_chapter(now, still_open)
-        self._write_out()
-        if self._size > self._trim_at:
-            self._trim(now)
+        if last:
+            self._store.finish()
+        trimmed = self._store.write_out(self._moments() if trim else None)
+        notes: list[ev.Event] = [trimmed] if trimmed else []
+        if self._store.dropped > self._dropped:
+            notes.append(ev.Gap(t=now, lost=self._store.dropped - self._dropped))
+            self._dropped = self._store.dropped
+        if notes:
+            self._append_events(BlockKind.NOTES, notes, now)
+            self._store.write_out()
+        if last:
+            self._store.finish()
+            if self._store.is_behind:
+                spans = self._store.unwritten_spans + self._store.dropped
+                self._complain(f"{self._store.path} lacks its end, with {spans:,} spans and any findings since")
 
     def close(self) -> None:
-        self._file.close()
+        self._store.close()
+
+    def _moments(self) -> list[int]:
+        """Those of standing findings first, and then the latest."""
+        findings = [finding for finding in self.roster.findings() if finding.severity != Severity.NOTE]
+        findings.sort(key=lambda finding: (ev.stands(finding), finding.raised), reverse=True)
+        return [moment for finding in findings[:MOST_CLEARED_FINDINGS] for moment in (finding.began, finding.raised)]
+
+    def _append_events(self, kind: BlockKind, events: list[ev.Event], now: int) -> None:
+        content = msgspec.msgpack.encode(events)
+        if kind == BlockKind.NOTES and not self._store.admits_note(len(content), essential=False):
+            events = [event for event in events if isinstance(event, _ESSENTIAL)]
+            if not self._notes_are_full:
+                self._notes_are_full = True
+                events.append(ev.Limitation(t=now, text=_NOTES_FULL))
+            content = msgspec.msgpack.encode(events)
+            if not (events and self._store.admits_note(len(content), essential=True)):
+                return
+        self._append(kind, content, len(events), min(event.t for event in events), now)
 
     def _append(self, kind: BlockKind, content: bytes, items: int, first: int, last: int, value: int = 0) -> None:
         self._number += 1
         stored = blocks.pack(kind, self._number, content, items, min(first, last), last, value)
         self.recent.add(stored)
-        if kind in _FINE and sum(map(len, self._unwritten)) > blocks.MOST_BLOCK_BYTES:
-            return  # the disk has been full for long; findings and stacks still queue
-        self._unwritten.append(stored)
-
-    def _write_out(self) -> None:
-        data = b"".join(self._unwritten)
-        try:
-            while data:
-                self._file.seek(self._size)  # trimming reads the same file
-                written = self._file.write(data)
-                self._size, data = self._size + written, data[written:]
-        except OSError as error:
-            if self._complain:
-                self._complain(f"cannot write {self.path}: {error.strerror}")
-                self._complain = None
-        self._unwritten = [data] if data else []
+        self._store.put(stored)
 
     def _close_chapter(self, now: int, still_open: Rows) -> None:
         rows = np.concatenate(self._chapter)
@@ -130,54 +146,3 @@ class Writer:
         most_steps = max((track.steps for track in self._totals.tracks.values()), default=0)
         self._append(BlockKind.TOTALS, msgspec.msgpack.encode(self._totals), len(rows), began, now, most_steps)
         self._context, self._chapter, self._chapter_began = self._chapter[-1], [], now
-
-    def _trim(self, now: int) -> None:
-        """Copy what is worth keeping, then swap the files, so that a kill in between loses nothing."""
-        ranges = [
-            (max(moment - AROUND_FINDINGS, 0), moment + AROUND_FINDINGS)
-            for finding in self.roster.findings()
-            if finding.severity != Severity.NOTE
-            for moment in {finding.began, finding.raised}
-        ]
-        keep, cutoff = self._worth_keeping(list(blocks.scan(self._file, len(blocks.FILE_HEADER))), ranges)
-        spare = self.path.with_name(f".{self.path.name}.trimming")
-        try:
-            with open(spare, "xb", opener=partial(os.open, mode=0o600)) as copy:
-                copy.write(blocks.FILE_HEADER)
-                copy.writelines(blocks.read_stored(self._file, block) for block in keep)
-                copy.flush()
-                os.fsync(copy.fileno())
-            spare.replace(self.path)
-        except OSError:
-            with suppress(OSError):
-                spare.unlink()
-            self._trim_at = self._size * 5 // 4
-            return
-        self._file.close()
-        self._file = self.path.open("r+b", buffering=0)
-        self._size = self._file.seek(0, os.SEEK_END)
-        self._trim_at = max(self.size_limit, self._size * 5 // 4)
-        trimmed = ev.Trimmed(t=cutoff, kept=ranges)
-        self._append(BlockKind.NOTES, msgspec.msgpack.encode([trimmed]), 1, now, now)
-        self._write_out()
-
-    def _worth_keeping(self, stored: list[Block], ranges: list[tuple[int, int]]) -> tuple[list[Block], int]:
-        budget, cutoff = self.size_limit // 2, 0
-        for block in reversed(stored):
-            budget -= block.stored_size
-            if budget < 0:
-                cutoff = min(block.last, self._chapter_began)
-                break
-        old = [block for block in stored if block.kind == BlockKind.SUMMARY and block.last < cutoff]
-        coarse = sum(
-            b.stored_size for b in stored if b.kind in (BlockKind.SUMMARY, BlockKind.TOTALS) and b.last < cutoff
-        )
-        # Summaries and totals are cumulative, so leaving out every other one only blurs the picture.
-        thinned = {block.last for block in old[1::2]} if coarse > self.size_limit // 4 else set()
-
-        def wanted(block: Block) -> bool:
-            if block.kind in _FINE:
-                return block.last > cutoff or any(a <= block.last and block.first <= b for a, b in ranges)
-            return block.kind in (BlockKind.NOTES, BlockKind.STACKS) or block.last not in thinned
-
-        return list(filter(wanted, stored)), cutoff

@@ -5,6 +5,7 @@ from __future__ import annotations
 import gc
 import os
 import signal
+import sys
 import threading
 from typing import TYPE_CHECKING
 
@@ -31,6 +32,8 @@ def watch(recording: Recording, job: Control | None = None) -> None:
     from tracetui.ui.app import Viewer
     from tracetui.ui.session import Session
 
+    if not os.isatty(2):  # Textual draws there
+        sys.__stderr__ = sys.__stdout__  # type: ignore[misc]
     app = Viewer(Session(recording, job))
     # Once a write to the lost terminal has failed, Textual may never finish closing.
     last_resort = threading.Timer(_TIME_TO_CLOSE, os._exit, [_HUNG_UP])

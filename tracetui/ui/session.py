@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import shutil
 import time
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from typing import TYPE_CHECKING
 
 from tracetui.events import types as ev
@@ -21,6 +23,7 @@ SILENCE = 5
 """Seconds without a heartbeat, after which the job's state is unknown."""
 SETTLED = 2 * ev.SECOND
 """What lies this far back no longer changes as the recording grows."""
+_FULL_DISK_BYTES = 1 << 16
 _CELLS_PER_SLOW_STEP = 8
 _SHORTEST_FIT = 2 * ev.SECOND
 
@@ -68,7 +71,12 @@ class Session:
     def no_signal(self) -> str:
         if self.live and self.collector_gone:
             return "The collector has gone, so nothing more is recorded. The job may be running, hung or over."
-        return "The collector has fallen silent, so the job's state is unknown." if self.live and self._silent else ""
+        if not (self.live and self._silent):
+            return ""
+        with suppress(OSError):
+            if shutil.disk_usage(self.recording.path).free < _FULL_DISK_BYTES:
+                return "The recording's disk is full, so the job's state is unknown here until there is room."
+        return "The collector has fallen silent, so the job's state is unknown."
 
     def health(self) -> Health:
         if self.no_signal and self.moment.is_latest and not self.moment.verdict:
@@ -94,7 +102,8 @@ class Session:
         return changed
 
     def _listen(self, now: float) -> bool:
-        if self.job is None or not self.live:
+        # The last output and findings may follow the job's end.
+        if self.job is None or (self.collector_gone and not self.live):
             return False
         before = self.no_signal
         self.collector_gone = not self.job.watch()

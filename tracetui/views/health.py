@@ -17,6 +17,7 @@ from tracetui.views.moment import Moment, Unseen, on_gpu
 from tracetui.views.text import clock, plain, wrapped
 
 _LONG_PAUSE = 2 * ev.SECOND
+_NEARLY_FULL = 0.8
 _MOST_LIMITATIONS = 10
 
 
@@ -156,6 +157,14 @@ def _while_stepping(moment: Moment) -> Health:
     return Health(Condition.HEALTHY, "Steps are finishing, and no fault stands.")
 
 
+def _memory_remark(memory: ev.Memory) -> str:
+    used, limit = wording.size(memory.used), wording.size(memory.limit)
+    sentence = f"The job last used {used} of its memory limit of {limit} on {memory.host}."
+    if memory.kills_all:
+        sentence += " An out-of-memory kill there ends tracetui too, and leaves a recording like this one."
+    return f"{sentence} The scheduler or `dmesg` says whether memory ran out."
+
+
 def caveats(moment: Moment) -> Iterator[Caveat]:
     recording, roster = moment.recording, moment.roster
     if any(job.simulated for job in roster.jobs):
@@ -164,6 +173,9 @@ def caveats(moment: Moment) -> Iterator[Caveat]:
         at = clock(recording.end - recording.begin)
         sentence = f"The recording is unfinished: it was cut short at {at}, or its job is still running."
         yield Caveat("cut short", sentence, Condition.CUT_SHORT)
+        for memory in roster.memory.values():
+            if memory.kills_all or memory.used > _NEARLY_FULL * memory.limit:
+                yield Caveat("memory limit", _memory_remark(memory))
     if _is_noted(moment, FindingKind.RULE_FAILED):
         yield Caveat("rule failed", "One of tracetui's own rules failed, so a fault may go unreported.")
     if damage := recording.damage:

@@ -77,5 +77,9 @@ def report_facts(recording: Recording, running: bool) -> dict[str, Any]:
             host: {"offset": clock.offset / ev.SECOND, "uncertainty": clock.uncertainty / ev.SECOND}
             for host, clock in roster.clocks.items()
         },
+        "memory": {
+            host: {"used": memory.used, "limit": memory.limit, "kills_all": memory.kills_all}
+            for host, memory in roster.memory.items()
+        },
         "damage": [f"at byte {offset}: {what}" for offset, what in sorted(recording.damage.items())],
     }

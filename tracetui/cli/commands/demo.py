@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from tracetui.cli import demos
 from tracetui.cli.commands.run import run
-from tracetui.cli.terminal import has_terminal
+from tracetui.cli.terminal import can_show_job
 from tracetui.errors import UserError, say
 
 _UNATTENDED_S = 3.0
@@ -12,7 +12,7 @@ _UNATTENDED_S = 3.0
 
 def demo(chosen: demos.Demo, headless: bool, record: str | None, kill_after: float | None) -> int:
     """Returns an exit code only if it showed a sample; a job's own ends the process."""
-    headless |= not has_terminal()
+    headless |= not can_show_job()
     if headless and kill_after is None:
         kill_after = _UNATTENDED_S  # nobody is there to end it
     try:

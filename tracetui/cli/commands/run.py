@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-import os
 import sys
 import time
 from pathlib import Path
 from typing import Any
 
-from tracetui.cli.terminal import has_terminal
-from tracetui.errors import UserError, say
+from tracetui.cli.terminal import can_show_job
+from tracetui.errors import CannotTrace, UserError, say
 from tracetui.job import paths
 from tracetui.job.settings import Settings
 from tracetui.job.supervisor import Supervisor, check_command, leave_as, start_detached
@@ -26,9 +25,15 @@ def run(
         from tracetui.job.hub_address import check_hub
 
         hub = check_hub(hub)
-    path = paths.claim(record, command, shared=bool(hub))
+    try:
+        path = paths.claim(record, command, shared=bool(hub))
+    except CannotTrace as error:
+        if not paths.is_scheduled():
+            raise
+        say(f"{error}. The job runs untraced.")
+        leave_as(Supervisor(command, None, workers).wait())
     settings = Settings(mask_command(command), str(path), hub=hub, **options)
-    headless |= not has_terminal()
+    headless |= not can_show_job()
     try:
         if headless:
             say(f"recording to {paths.shown(path)}")
@@ -39,7 +44,7 @@ def run(
             start_detached(command, settings, workers)
     except UserError:
         for unused in (settings.record, *settings.logs.values()):
-            os.unlink(unused)
+            Path(unused).unlink(missing_ok=True)
         raise
     if headless:
         leave_as(supervisor.wait())

@@ -28,7 +28,7 @@ def _need_terminal() -> None:
 def _leave_behind(recording: Recording, *lines: str) -> None:
     """What stays in the terminal, if there still is one."""
     verdicts = [verdict_text(finding) for finding in recording.roster.findings() if ev.stands(finding)]
-    with suppress(OSError):
+    with suppress(UserError):
         print(*verdicts, *map(wording.printable, lines), sep="\n", flush=True)
 
 

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from tracetui.collector.processes import procfs
+from tracetui.collector.processes import cgroup, procfs
 from tracetui.events import types as ev
 
 _CPU_READINGS = 4
@@ -44,8 +44,8 @@ class ProcessMonitor:
         self._looks: deque[_CloseLook] = deque(maxlen=_CPU_READINGS)
         self._last_ran = 0
         self._counts_runs = procfs.scheduling(pid)[1] is not None
-        self._counters = procfs.memory_counters(pid)
-        self._kills = deque([procfs.out_of_memory_kills(self._counters)], maxlen=_RECENT_KILL_READINGS)
+        self._counters = cgroup.kill_counter(pid)
+        self._kills = deque([cgroup.out_of_memory_kills(self._counters)], maxlen=_RECENT_KILL_READINGS)
 
     def living(self) -> procfs.Stat | None:
         """None once it has begun to exit."""
@@ -54,13 +54,13 @@ class ProcessMonitor:
             return None
         if stat.exit_code is not None and self.code is None:
             self.code = stat.exit_code
-        return stat if stat.exit_code is None else None
+        return None if stat.exiting else stat
 
     def measure(self, stat: procfs.Stat, now: int, progressing: bool) -> ev.Vitals | None:
         """Its vitals, if they have changed."""
         self._memory = stat.memory
         self._cpu.append((now, stat.cpu_seconds))
-        self._kills.append(procfs.out_of_memory_kills(self._counters))
+        self._kills.append(cgroup.out_of_memory_kills(self._counters))
         then, used = self._cpu[0]
         busy = now == then or procfs.is_busy(stat.cpu_seconds - used, now - then)
         vitals = ev.Vitals(t=now, process=self.id, stopped=stat.stopped, busy=busy)
@@ -93,7 +93,7 @@ class ProcessMonitor:
         if self.pidfd is not None:
             self.code = self.code if self.code is not None else procfs.reaped_exit_code(self.pidfd)
             os.close(self.pidfd)
-        before, after = self._kills[0], procfs.out_of_memory_kills(self._counters)
+        before, after = self._kills[0], cgroup.out_of_memory_kills(self._counters)
         known = self.code in (None, -signal.SIGKILL) and before is not None and after is not None
         killed = after != before if known else None
         return ev.Exited(t=now, process=self.id, code=self.code, memory=self._memory, out_of_memory=killed)

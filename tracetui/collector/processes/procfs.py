@@ -4,7 +4,6 @@ import ctypes
 import fcntl
 import mmap
 import os
-import re
 import struct
 from contextlib import suppress
 from pathlib import Path
@@ -28,15 +27,16 @@ class Stat(NamedTuple):
     cpu_seconds: float
     reaped_cpu_seconds: float
     memory: int
+    exiting: bool
     exit_code: int | None
-    """Set from when it starts to exit until it is reaped."""
+    """Set from when it starts to exit until it is reaped, except under gVisor."""
 
 
 def stat(pid: int) -> Stat | None:
     try:
         with open(f"/proc/{pid}/stat", "rb", buffering=0) as file:
             fields = file.read(4096).rpartition(b") ")[2].split()
-        exiting = int(fields[6]) & _PF_EXITING
+        has_code = bool(int(fields[6]) & _PF_EXITING)
         return Stat(
             born=int(fields[19]),
             stopped=fields[0] in (b"T", b"t"),
@@ -44,7 +44,8 @@ def stat(pid: int) -> Stat | None:
             cpu_seconds=(int(fields[11]) + int(fields[12])) / _TICKS,
             reaped_cpu_seconds=(int(fields[13]) + int(fields[14])) / _TICKS,
             memory=int(fields[21]) * mmap.PAGESIZE,
-            exit_code=os.waitstatus_to_exitcode(int(fields[49])) if exiting else None,
+            exiting=has_code or fields[0] in (b"Z", b"X"),
+            exit_code=os.waitstatus_to_exitcode(int(fields[49])) if has_code else None,
         )
     except (OSError, IndexError, ValueError):
         return None
@@ -97,24 +98,6 @@ def signal_thread(pid: int, thread: int, number: int) -> None:
     tgkill = {"x86_64": 234, "aarch64": 131, "ppc64le": 250}.get(os.uname().machine)
     if tgkill:
         _libc.syscall(tgkill, pid, thread, number)
-
-
-def memory_counters(pid: int) -> Path | None:
-    """The file in which this process's cgroup counts its out-of-memory kills."""
-    with suppress(OSError):
-        for line in Path(f"/proc/{pid}/cgroup").read_text().splitlines():
-            _, controllers, group = line.split(":", 2)
-            name = {"": "{}/memory.events", "memory": "/memory{}/memory.oom_control"}.get(controllers)
-            if name and (path := Path("/sys/fs/cgroup" + name.format(group))).exists():
-                return path
-    return None
-
-
-def out_of_memory_kills(counters: Path | None) -> int | None:
-    with suppress(OSError):
-        if counters and (match := re.search(r"^oom_kill (\d+)", counters.read_text(), re.M)):
-            return int(match[1])
-    return None
 
 
 def has_loaded_tensorflow(pid: int) -> bool:

@@ -23,8 +23,10 @@ from tracetui.collector.source_code import Sources
 from tracetui.collector.spool.site_ids import SiteIds
 from tracetui.errors import tolerating
 from tracetui.events import types as ev
+from tracetui.events.kinds import MilestoneKind
 from tracetui_probes import protocol
 
+_CODE_PATIENCE = ev.SECOND // 2
 _MOST_MESSAGE_BYTES = 1 << 20
 _CRASHES = (signal.SIGSEGV, signal.SIGABRT, signal.SIGILL, signal.SIGFPE, signal.SIGBUS)
 
@@ -61,6 +63,8 @@ class ProcessRegistry:
         self._emit = EventFilter(engine.add, engine.model).emit
         self._sources = Sources(self._emit, cwd)
         self._reaped: dict[int, int] = {}
+        self._without_code: dict[int, ev.Exited] = {}
+        """Before Linux 6.15 only its parent learns how a reaped process ended, and the supervisor may yet say."""
         self._stacks = stacks.StackTaker(self._sources.frame)
         listener.setblocking(False)
         selector.register(listener, selectors.EVENT_READ, self.accept)
@@ -128,6 +132,25 @@ class ProcessRegistry:
     def reaped(self, pid: int, code: int) -> None:
         self._reaped = dict([*self._reaped.items(), (pid, code)][-1000:])
         self.check(pid)
+        if pid in self._without_code:
+            self._record_exit(pid, self._reaped.pop(pid))
+
+    def command_ended(self, code: int) -> None:
+        """A shell passes on the signal that ended its child as 128 and its number."""
+        for pid in list(self.living):
+            self.check(pid)
+        abrupt = [pid for pid, exited in self._without_code.items() if self._was_abrupt(exited)]
+        if len(abrupt) == 1 and 128 < code < 128 + 32:
+            self._record_exit(abrupt[0], 128 - code)
+
+    def _was_abrupt(self, exited: ev.Exited) -> bool:
+        member = self._model.roster.members.get(exited.process)
+        return member is not None and not member.helper and MilestoneKind.EXITING not in member.milestones
+
+    def _record_exit(self, pid: int, code: int | None) -> None:
+        exited = self._without_code.pop(pid)
+        was_killed = self._was_abrupt(exited) if code is None else code == -signal.SIGKILL
+        self._emit(replace(exited, code=code, out_of_memory=exited.out_of_memory if was_killed else None))
 
     def check(self, pid: int, measure: bool = False) -> None:
         monitor = self.living.get(pid)
@@ -142,7 +165,10 @@ class ProcessRegistry:
         monitor.code = self._reaped.pop(pid, monitor.code)
         exited = self.living.pop(pid).exited(ev.now())
         self._close_probe(pid, crashed=exited.code is None or -exited.code in _CRASHES)
-        self._emit(replace(exited, t=ev.now()))
+        if exited.code is None:
+            self._without_code[pid] = replace(exited, t=ev.now())
+        else:
+            self._emit(replace(exited, t=ev.now()))
 
     def _is_progressing(self, monitor: ProcessMonitor) -> bool:
         """A process that has done nothing in TensorFlow, such as a forked loader, is not worth a close look."""
@@ -161,6 +187,9 @@ class ProcessRegistry:
             if spans.rows:
                 self._add_spans(spans.rows)
                 spans.rows = []
+        for pid, exited in list(self._without_code.items()):
+            if not -ev.SECOND < now - exited.t < _CODE_PATIENCE:
+                self._record_exit(pid, None)
         for event in self._stacks.finished(self.living.values()):
             self._emit(event)
         return any(probe.behind for probe in self.probes.values())
@@ -183,4 +212,6 @@ class ProcessRegistry:
     def close(self) -> None:
         for pid in list(self.probes):
             self._close_probe(pid)
+        for pid in list(self._without_code):
+            self._record_exit(pid, None)
         os.close(self._listener.detach())

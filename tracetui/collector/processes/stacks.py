@@ -2,12 +2,16 @@
 
 import os
 import re
+import shlex
 import shutil
 import subprocess
-import sysconfig
+import sys
 import time
 from collections.abc import Callable, Container, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import suppress
+from functools import cache
+from importlib import metadata
 from typing import NamedTuple
 
 import msgspec
@@ -23,12 +27,11 @@ PATIENCE_S = 2.0
 NATIVE_PATIENCE_S = 4.0
 """Native stacks pause the process. Heartbeats are 5 s apart, and peers give up after 10 s."""
 MOST_FRAMES = 200
-_TO_ALLOW = (
-    "To allow it, add the SYS_PTRACE capability (docker run --cap-add SYS_PTRACE), or lower kernel.yama.ptrace_scope."
-)
 _NATIVE = "py-spy --native"
 _ANSWER_S = 0.3
 _THREAD = re.compile(r"^(?:Current t|T)hread 0x([0-9a-f]+).*\n((?:  .*\n)*)", re.M)
+_MORE_THREADS = "\n...\n"
+"""faulthandler stops after 100."""
 _FRAME = re.compile(r'  File "(.*)", line (\d+) in (.*)')
 
 Place = tuple[str, int, str]
@@ -71,12 +74,35 @@ class StackDump(NamedTuple):
         return ev.Stacks(t=t, process=process, threads=threads, method=self.method, problem=self.problem)
 
 
+@cache
+def py_spy_programs() -> list[str]:
+    """Ours, and then the PATH's, which may be older but have been given the right to trace."""
+    found = []
+    with suppress(metadata.PackageNotFoundError):
+        found = [str(file.locate()) for file in metadata.files("py-spy") or () if file.name == "py-spy"]
+    return list(dict.fromkeys(map(os.path.realpath, filter(None, map(shutil.which, [*found, "py-spy"])))))
+
+
 def with_py_spy(pid: int, native: bool = False) -> StackDump:
+    if not py_spy_programs():
+        return StackDump([], "py-spy", "py-spy is not installed. To get it, reinstall tracetui.")
+    ours, *others = py_spy_programs()
+    dump = _run_py_spy(ours, pid, native)
+    if dump.denied and others and (second := _run_py_spy(others[0], pid, native)).threads:
+        return second
+    return dump
+
+
+def _denied(pid: int) -> str:
+    command = shlex.join(["sudo", sys.executable, "-m", "tracetui", "dump", str(pid)])
+    return (
+        f"py-spy was denied. Try `{command}`, lower kernel.yama.ptrace_scope, "
+        "or in a container add the SYS_PTRACE capability."
+    )
+
+
+def _run_py_spy(program: str, pid: int, native: bool) -> StackDump:
     method = _NATIVE if native else "py-spy"
-    # The PATH's comes first: the user may have given it the right to trace.
-    program = shutil.which("py-spy", path=os.pathsep.join([*os.get_exec_path(), sysconfig.get_path("scripts")]))
-    if program is None:
-        return StackDump([], method, "py-spy is not installed. To get it, reinstall tracetui.")
     command = [program, "dump", "--json", "--pid", str(pid), "--native" if native else "--nonblocking"]
     problem = ""
     for _ in range(1 if native else 3):  # reading a running process can catch it mid-change
@@ -91,7 +117,7 @@ def with_py_spy(pid: int, native: bool = False) -> StackDump:
             text = (done.stderr + done.stdout).decode(errors="replace")
             log.debug("py-spy failed on pid %d: %s", pid, text)
             if re.search(r"Permission denied|not permitted", text, re.I):
-                return StackDump([], method, f"py-spy was denied. {_TO_ALLOW}", denied=True)
+                return StackDump([], method, _denied(pid), denied=True)
             problem = f"py-spy failed: {text.strip().partition(chr(10))[0].removeprefix('Error: ')[:200]}"
         else:
             return StackDump([_spied(thread, pid) for thread in threads], method)
@@ -113,7 +139,8 @@ def parse_dump(text: str) -> list[tuple[int, str, list[Place]]]:
         int(identity, 16): [(unescaped(path), int(line), unescaped(name)) for path, line, name in _FRAME.findall(body)]
         for identity, body in _THREAD.findall(text)
     }
-    return [(i, "MainThread" if n == len(threads) else "", places) for n, (i, places) in enumerate(threads.items(), 1)]
+    main = 0 if text.endswith(_MORE_THREADS) else len(threads)
+    return [(i, "MainThread" if n == main else "", places) for n, (i, places) in enumerate(threads.items(), 1)]
 
 
 def _from_inside(probe: ProbeConnection, dumps: int) -> str:

@@ -127,6 +127,11 @@ def _is_missed(job: Snapshot, member: Member, left: int, victims_left: list[int]
     if ended_on_purpose and member.exit and not (member.task or member.exit.out_of_memory):
         # Nobody needs it, and the job may have ended it itself.
         return job.roster.finished is not None and job.roster.finished.code != 0
+    if member.exit and code is None and MilestoneKind.EXITING not in member.milestones:
+        # An old kernel does not say how it ended. No exit handler ran, and that had a cause or a consequence.
+        job_failed = job.roster.finished is not None and job.roster.finished.code
+        if member.exit.out_of_memory or (member.strategy and job_failed):
+            return True
     only_serves = not member.strategy and not job.model.progress_of[member.id].collective
     if only_serves and member.exit and code != 0:
         # Launchers end their servers with a signal when training is over.

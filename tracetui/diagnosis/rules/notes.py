@@ -55,8 +55,7 @@ class TroubledGpu(Note):
 def gaps(job: Snapshot) -> Iterator[Fact]:
     for text, t in job.roster.limitations.items():
         yield NotTraced(kind=FindingKind.NOT_TRACED, began=t, scope=frozenset([text]), text=text)
-    if job.roster.dropped:
-        began = min(member.gap_at for member in job.members if member.gap_at)
+    if began := min((member.gap_at for member in job.members if member.gap_at), default=0):
         yield LostEvents(kind=FindingKind.LOST_EVENTS, began=began, count=job.roster.dropped)
 
 
