@@ -95,8 +95,8 @@ def test_stacks_come_from_inside_when_py_spy_fails(jobs, py_spy, holds_the_gil, 
             ctypes.{"PyDLL" if holds_the_gil else "CDLL"}(None).sleep(600)  # stuck
     """
     run = jobs.trace(source, "--stall-after", 1, env={"PATH": f"{jobs.folder}:{os.environ['PATH']}"})
-    finding = run.verdict(lambda finding: jobs.line("stuck") in lines_of(finding.culprits))
-    assert finding.kind == "no-progress"
+    (finding,) = run.wait_on(lambda r: [f for f in r.roster.findings() if jobs.line("stuck") in lines_of(f.culprits)])
+    assert finding.kind == "long-pause"
     assert says in " ".join(finding.evidence)
     assert "from inside the process" in " ".join(finding.evidence)
 

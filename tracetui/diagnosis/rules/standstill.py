@@ -45,6 +45,7 @@ class Pause(Note):
     """No steps, and nobody is held up: the workers compute, sleep, or wait for something outside the job."""
 
     occupations: list[Occupation]
+    symptoms: Symptoms
 
 
 def _trainers(job: Snapshot) -> list[Member]:
@@ -120,7 +121,8 @@ def no_progress(job: Snapshot) -> Iterator[Fact]:
     if not any(map(job.activities, members)):
         occupations = [occupation_of(job, member) for member in members[: thresholds.MOST_PARTIES]]
         if not all(_is_stuck(job, occupation, peers_wait=len(members) > 1) for occupation in occupations):
-            yield Pause(kind=FindingKind.LONG_PAUSE, began=began, scope=job.everyone, occupations=occupations)
+            kind, symptoms = FindingKind.LONG_PAUSE, symptoms_of(job, members[0])
+            yield Pause(kind=kind, began=began, scope=job.everyone, occupations=occupations, symptoms=symptoms)
             return
     elif any(member.busy and not job.activities(member) for member in members):
         return  # the others may be waiting for its result

@@ -75,4 +75,5 @@ def _pause(fact: Pause, say: Narrator) -> Words:
         f"no step for {say.since(fact.began)}; {first.member.worker} {doing}",
         "Nobody waits for it in TensorFlow, so this is no stall.",
         [say.occupied(occupation.member.worker, occupation) for occupation in fact.occupations],
+        evidence=occupations.evidence(fact.symptoms, say.quote),
     )
