@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from typing import NamedTuple
 
@@ -30,8 +29,8 @@ class BlockFeed:
         self._recent = engine.recent_blocks
         self._reader = ThreadPoolExecutor(1)
         self._reads: dict[int, Future[tuple[bytes, int]]] = {}
-        self._offsets: dict[tuple[int, int], int] = {}
-        """By inode, which trimming changes, and number: where the next block starts."""
+        self._offsets: dict[int, int] = {}
+        """Where the block after this number started."""
 
     def after(self, number: int) -> Batch:
         recent = self._recent.after(number)
@@ -54,8 +53,10 @@ class BlockFeed:
     def _read(self, number: int) -> tuple[bytes, int]:
         stored, size, last = [], 0, number
         with tolerating(OSError), self._path.open("rb", buffering=0) as file:
-            inode = os.fstat(file.fileno()).st_ino
-            offset = self._offsets.get((inode, number), len(blocks.FILE_HEADER))
+            offset = self._offsets.get(number, len(blocks.FILE_HEADER))
+            following = next(blocks.scan(file, offset), None)
+            if following is None or following.number != number + 1:  # the file may have been trimmed
+                offset = len(blocks.FILE_HEADER)
             for block in blocks.scan(file, offset):
                 offset = block.offset + block.stored_size
                 if block.number > number:
@@ -63,7 +64,7 @@ class BlockFeed:
                     size, last = size + block.stored_size, block.number
                     if size >= BATCH_BYTES:
                         break
-            self._offsets = dict([*self._offsets.items(), ((inode, last), offset)][-_MOST_READERS:])
+            self._offsets = dict([*self._offsets.items(), (last, offset)][-_MOST_READERS:])
         return b"".join(stored), last
 
     def close(self) -> None:
