@@ -4,12 +4,14 @@ import json
 import os
 import resource
 import shutil
+import signal
 import subprocess
 import sys
 
 import pytest
 from harness import HANG, ROOT, STAND_IN, TRACETUI, counts, free_ports, report, tf_config, wait_until, write_script
 from simulated import Simulated
+from test_supervisor import COUNTS_SIGNALS
 
 from tracetui.events import types as ev
 from tracetui.recording import block_file, store, trimming
@@ -36,6 +38,18 @@ def test_a_killed_job_is_found_where_the_kernel_keeps_no_exit_code(jobs, machine
     run.tell("die")
     assert run.finish() == (137 if launcher else -9)
     assert run.verdict().summary == "worker:0 was killed by SIGKILL"
+
+
+def test_under_gvisor_a_signal_to_the_whole_group_reaches_the_job_once(jobs, machine):
+    run, expected = jobs.trace(COUNTS_SIGNALS, env=machine | {"THIN_PROC": 1, "NO_PIDFD": 1}), ["ready"]
+    for send, number in ((os.killpg, signal.SIGTERM), (os.kill, signal.SIGTERM), (os.killpg, signal.SIGUSR1)):
+        run.wait(lambda: run.stdout.split() == expected)
+        run.wait(lambda: "sigtimedwait" in open(f"/proc/{run.process.pid}/wchan").read())  # noqa: SIM115
+        send(run.process.pid, number)
+        expected.append(number.name)
+    run.wait(lambda: run.stdout.split() == expected)
+    run.process.send_signal(signal.SIGUSR2)
+    assert (run.finish(), run.stdout.split()) == (7, expected)
 
 
 @pytest.mark.tensorflow

@@ -3,7 +3,6 @@
 import os
 import socket
 import subprocess
-import sysconfig
 
 import pytest
 from harness import wait_until
@@ -33,7 +32,7 @@ def test_a_zombie_gives_its_status_and_the_cgroups_counter_its_killer(tmp_path, 
 def test_a_denied_py_spy_is_told_from_one_that_failed(tmp_path, monkeypatch, said, denied):
     (tmp_path / "py-spy").write_text(f"#!/bin/sh\necho '{said}' >&2")
     (tmp_path / "py-spy").chmod(0o700)
-    monkeypatch.setattr(stacks, "py_spy_programs", lambda: [str(tmp_path / "py-spy")])
+    monkeypatch.setattr(stacks, "py_spy_programs", lambda: (str(tmp_path / "py-spy"), None, False))
     assert stacks.take(os.getpid(), None, native=False).denied is denied
 
 
@@ -44,9 +43,13 @@ def test_a_port_is_open_only_while_it_listens():
     assert ports.port_states(addresses)["worker:1"] is PortState.CLOSED
 
 
-def test_our_py_spy_wins_over_the_paths(tmp_path, monkeypatch):
-    (tmp_path / "py-spy").write_text("#!/bin/sh\necho 'Error: Unsupported version of Python' >&2")
+@pytest.mark.parametrize("other", ["echo py-spy 0.3.14; touch used$2", "echo 'pyenv: not found' >&2"])
+def test_our_py_spy_wins_over_an_older_or_broken_one_on_the_path(tmp_path, monkeypatch, other):
+    (tmp_path / "py-spy").write_text(f"#!/bin/sh\n{other}")
     (tmp_path / "py-spy").chmod(0o700)
-    monkeypatch.setenv("PATH", str(tmp_path))
-    ours, other = stacks.py_spy_programs.__wrapped__()
-    assert (os.path.dirname(ours), other) == (os.path.realpath(sysconfig.get_path("scripts")), str(tmp_path / "py-spy"))
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("PATH", f"{tmp_path}:{os.environ['PATH']}")
+    monkeypatch.setattr(stacks, "py_spy_programs", stacks.py_spy_programs.__wrapped__)
+    monkeypatch.setattr(stacks, "_VERSION_PATIENCE_S", 60)
+    assert stacks.with_py_spy(os.getpid()).threads
+    assert not (tmp_path / "used--json").exists()

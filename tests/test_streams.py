@@ -74,6 +74,13 @@ def test_findings_still_reach_stderr_once_the_command_has_left_its_worker_behind
     run.wait(lambda: "SIGSEGV" in run.stdout + run.stderr or "ended abruptly" in run.stdout + run.stderr)
 
 
+@pytest.mark.parametrize("through, waits", [("2>&1 | cat", "PyDLL"), (">&2", "CDLL")], ids=["GIL held", "a file"])
+def test_under_install_findings_reach_the_jobs_stderr(jobs, through, waits):
+    source = f"import ctypes, tracetui; tracetui.install(); import tensorflow; ctypes.{waits}(None).sleep(600)"
+    run = jobs.start(["sh", "-c", f'"$@" {through}', "sh", sys.executable, "-c", source], env=STAND_IN)
+    run.wait(lambda: "tracetui: TensorFlow 2.0 is older" in run.stdout + run.stderr)
+
+
 @pytest.mark.parametrize("closed", ["<&-", ">&-", "2>&-", "<&- >&- 2>&-", "2>/dev/full"])
 @pytest.mark.parametrize("installed", [False, True], ids=["run", "install"])
 def test_closed_streams_stay_closed_for_the_job_and_it_is_recorded(jobs, closed, installed):

@@ -65,6 +65,8 @@ ssize_t read(int descriptor, void *data, size_t size) {
     char path[PATH_MAX];
     touch(path_of(descriptor, path));
     long length = REAL("read")(descriptor, (long)data, size, 0, 0, 0, 0);
+    char *pending = getenv("THIN_PROC") && length > 0 && strstr(path, "/status") ? memmem(data, length, "ShdPnd", 6) : 0;
+    if (pending) memcpy(pending, "Absent", 6);
     int is_stat = !strncmp(path, "/proc/", 6) && !strcmp(strrchr(path, '/'), "/stat") && strcmp(path, "/proc/stat");
     if (!getenv("THIN_PROC") || !is_stat || length < 50 || (size_t)length == size) return length;
     ((char *)data)[length] = 0;

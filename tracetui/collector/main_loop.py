@@ -43,7 +43,7 @@ class Collector:
         self._settings = settings
         self._folder = folder
         self._lifetime: Lifetime
-        stderr = CallerStderr(settings.stderr, lambda: self._lifetime.pids())
+        stderr = CallerStderr(settings.stderr, lambda: self._lifetime.pids(), settings.installed)
         self._alerts = Alerts(settings.on_finding, settings.cwd, not settings.logs, stderr)
         self._engine = Engine(Path(settings.record), settings.size_limit, 0, self._complain, live=True)
         self._selector = selectors.DefaultSelector()

@@ -9,6 +9,7 @@ import sys
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import contextmanager, suppress
+from functools import partial
 
 from tracetui.errors import tolerating
 from tracetui.job.background import signals_blocked
@@ -82,8 +83,10 @@ class StderrRelay:
 class CallerStderr:
     """The collector's way to the caller's stderr: the relay, and after that a descriptor opened for each write."""
 
-    def __init__(self, name: str, pids: Callable[[], Iterable[int]]) -> None:
+    def __init__(self, name: str, pids: Callable[[], Iterable[int]], installed: bool) -> None:
         self._name = name
+        # A job that hangs with the GIL held stops a relay inside it. A file needs one, to share the job's offset.
+        self._relay_first = not (installed and name.startswith(("pipe:", "/dev/pts/")))
         self._pids = pids
         self._thread = ThreadPoolExecutor(1)
 
@@ -94,15 +97,18 @@ class CallerStderr:
         wait([self._thread.submit(lambda: None)], patience)
 
     def _write(self, data: bytes, pids: list[int]) -> None:
-        try:
-            write_all(2, data)
-        except OSError:
+        ways = [partial(write_all, 2, data), partial(self._write_directly, data, pids)]
+        for way in ways if self._relay_first else reversed(ways):
             with tolerating(OSError):
-                descriptor = os.open(self._path(pids), os.O_WRONLY | os.O_APPEND | os.O_NOCTTY | os.O_NONBLOCK)
-                try:
-                    write_all(descriptor, data)
-                finally:
-                    os.close(descriptor)
+                way()
+                return
+
+    def _write_directly(self, data: bytes, pids: list[int]) -> None:
+        descriptor = os.open(self._path(pids), os.O_WRONLY | os.O_APPEND | os.O_NOCTTY | os.O_NONBLOCK)
+        try:
+            write_all(descriptor, data)
+        finally:
+            os.close(descriptor)
 
     def _path(self, pids: list[int]) -> str:
         """A pipe or a terminal is the job's only while one of its processes has it."""
@@ -110,4 +116,6 @@ class CallerStderr:
             with suppress(OSError):
                 if os.readlink(path) == self._name:
                     return path
-        return self._name if os.path.isfile(self._name) else os.devnull
+        if not os.path.isfile(self._name):
+            raise FileNotFoundError(self._name)
+        return self._name

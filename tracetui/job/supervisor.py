@@ -145,13 +145,16 @@ class Supervisor:
                 deadline = deadline or time.monotonic() + _SENDER_LAG_S
                 self._note(info.si_signo)
             info = signal.sigtimedwait(_PASSED_ON, max(deadline - time.monotonic(), 0)) if deadline else None
+        self._reap()  # a SIGCHLD that somebody sent may have hidden the kernel's
         sent_to_group = self._group_signals.take() if received else set()
-        for info in received:
+        numbers = [info.si_signo for info in received]
+        for index, info in enumerate(received):
+            if _is_cancelled(info.si_signo, {*numbers[index:], *signal.sigpending()}):
+                continue
             typed = info.si_code == _SI_KERNEL and info.si_signo in _FROM_A_TERMINAL
             self._pass_on(info.si_signo, typed or info.si_signo in sent_to_group)
-        self._reap()  # a SIGCHLD that somebody sent may have hidden the kernel's
         self._stop_with_job()
-        return {info.si_signo for info in received}
+        return set(numbers)
 
     def _note(self, number: int) -> None:
         if number in self._ending:
@@ -201,10 +204,20 @@ class Supervisor:
             if code:
                 say("the collector has died. The job goes on untraced; the recording holds what came before.")
             return
+        if pid == self._group_signals.pid:
+            self._group_signals.reaped(code)
+            return
         self._tell("reaped", pid, code)
         if pid in self._running:
             self._running.pop(pid).returncode = code
             self._code = self._code or code
+
+
+def _is_cancelled(number: int, later: set[int]) -> bool:
+    """The kernel lets a stop cancel a pending SIGCONT and the reverse, so the detector has lost sight of it too."""
+    if number == signal.SIGCONT:
+        return bool(later & _STOPPING)
+    return number in _STOPPING and signal.SIGCONT in later
 
 
 def _start_collector(settings: Settings) -> launch.CollectorProcess | None:

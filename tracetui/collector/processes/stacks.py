@@ -28,6 +28,7 @@ NATIVE_PATIENCE_S = 4.0
 """Native stacks pause the process. Heartbeats are 5 s apart, and peers give up after 10 s."""
 MOST_FRAMES = 200
 _NATIVE = "py-spy --native"
+_VERSION_PATIENCE_S = 0.5
 _ANSWER_S = 0.3
 _THREAD = re.compile(r"^(?:Current t|T)hread 0x([0-9a-f]+).*\n((?:  .*\n)*)", re.M)
 _MORE_THREADS = "\n...\n"
@@ -59,6 +60,8 @@ class StackDump(NamedTuple):
     problem: str = ""
     denied: bool = False
     """py-spy had no right to read the process."""
+    failed: bool = False
+    """It could not make sense of the process, or could not run."""
 
     def event(self, t: int, process: int, frame: FrameMaker) -> ev.Stacks:
         def resolved(path: str, line: int, function: str) -> ev.Frame:
@@ -74,22 +77,35 @@ class StackDump(NamedTuple):
         return ev.Stacks(t=t, process=process, threads=threads, method=self.method, problem=self.problem)
 
 
+def _version(program: str) -> list[int]:
+    with tolerating(OSError, subprocess.SubprocessError):
+        said = subprocess.run([program, "--version"], capture_output=True, timeout=_VERSION_PATIENCE_S).stdout
+        return list(map(int, re.findall(rb"\d+", said)[:3]))
+    return []
+
+
 @cache
-def py_spy_programs() -> list[str]:
-    """Ours, and then the PATH's, which may be older but have been given the right to trace."""
-    found = []
+def py_spy_programs() -> tuple[str | None, str | None, bool]:
+    """Ours, another on the PATH, and whether that one is older."""
+    ours, other = None, shutil.which("py-spy")
     with suppress(metadata.PackageNotFoundError):
-        found = [str(file.locate()) for file in metadata.files("py-spy") or () if file.name == "py-spy"]
-    return list(dict.fromkeys(map(os.path.realpath, filter(None, map(shutil.which, [*found, "py-spy"])))))
+        files = [str(file.locate()) for file in metadata.files("py-spy") or () if file.name == "py-spy"]
+        ours = next(filter(None, map(shutil.which, files)), None)
+    if ours and other and os.path.samefile(ours, other):
+        return ours, None, False
+    return ours, other, bool(ours and other and [] < _version(other) < _version(ours))
 
 
 def with_py_spy(pid: int, native: bool = False) -> StackDump:
-    if not py_spy_programs():
+    """The user may have given the PATH's the right to trace, but an older one cannot read every Python."""
+    ours, other, is_older = py_spy_programs()
+    first, second = (other, ours) if other and not is_older else (ours, other)
+    if first is None:
         return StackDump([], "py-spy", "py-spy is not installed. To get it, reinstall tracetui.")
-    ours, *others = py_spy_programs()
-    dump = _run_py_spy(ours, pid, native)
-    if dump.denied and others and (second := _run_py_spy(others[0], pid, native)).threads:
-        return second
+    dump = _run_py_spy(first, pid, native)
+    second_may_do_better = dump.denied if is_older else dump.failed
+    if second and second_may_do_better and (again := _run_py_spy(second, pid, native)).threads:
+        return again
     return dump
 
 
@@ -112,7 +128,7 @@ def _run_py_spy(program: str, pid: int, native: bool) -> StackDump:
         except subprocess.TimeoutExpired as error:
             return StackDump([], method, f"py-spy gave no answer in {error.timeout:.0f} s.")
         except OSError as error:
-            return StackDump([], method, f"py-spy cannot run: {error.strerror}.")
+            return StackDump([], method, f"py-spy cannot run: {error.strerror}.", failed=True)
         except msgspec.DecodeError:
             text = (done.stderr + done.stdout).decode(errors="replace")
             log.debug("py-spy failed on pid %d: %s", pid, text)
@@ -121,7 +137,7 @@ def _run_py_spy(program: str, pid: int, native: bool) -> StackDump:
             problem = f"py-spy failed: {text.strip().partition(chr(10))[0].removeprefix('Error: ')[:200]}"
         else:
             return StackDump([_spied(thread, pid) for thread in threads], method)
-    return StackDump([], method, problem)
+    return StackDump([], method, problem, failed=True)
 
 
 def _spied(thread: _SpyThread, pid: int) -> tuple[int, str, list[Place]]:
