@@ -4,10 +4,9 @@ import os
 import shlex
 import shutil
 import sys
-from contextlib import closing
 
 import pytest
-from harness import STAND_IN, Jobs, report, tracetui, write_script
+from harness import STAND_IN, report, tracetui, write_script
 
 from tracetui.recording.blocks import BlockKind
 from tracetui.recording.reader import Recording
@@ -38,7 +37,8 @@ EATS_MEMORY = """
 ASKS_FOR_STACKS = """
     import os, socket, sys, threading, time
     if len(sys.argv) > 2:
-        import tensorflow
+        import ctypes, tensorflow
+        ctypes.CDLL(None).prctl(0x59616D61, 0, 0, 0, 0)  # nobody may trace it
         for _ in range(int(sys.argv[2])):
             threading.Thread(target=threading.Event().wait, daemon=True).start()
     else:
@@ -109,46 +109,33 @@ def test_out_of_memory_kills_under_cgroup_2_of_the_job_and_of_its_whole_group(jo
     )
 
 
-@pytest.fixture(scope="module")
-def hardened(tmp_path_factory):
-    """Yama and hidepid, for a root with no right to trace, which stands for a user. Others' processes run beside it."""
-    with closing(Jobs(tmp_path_factory.mktemp("hardened"))) as jobs:
-        write_script(jobs.folder, ASKS_FOR_STACKS)
-        boot(
-            jobs,
-            """
-            cp $(ldd /bin/sh | awk '/libc.so/ {print $3}' | sed s/libc.so.6/libdl.so.2/) libtensorflow_framework.so
-            echo 1 >/proc/sys/kernel/yama/ptrace_scope; mount -o remount,hidepid=1,gid=999 /proc
-            AS="setpriv --bounding-set -sys_ptrace"
-            trace unprobed "$PYTHON" -I train.py unprobed.ttrace
-            trace threads sh -c '"$PYTHON" train.py threads.ttrace 120; exit $?'
-            $AS "$PYTHON" -c 'import time; time.sleep(600)' &
-            $AS "$PYTHON" -m tracetui dump $! 2>dump
-            trace stopped "$PYTHON" -c 'if True:
-                import os, subprocess
-                from tracetui.job.control import LocalControl, running_jobs
-                child = subprocess.Popen(["sleep", "600"])
-                open("child", "w").write(str(child.pid))
-                LocalControl(running_jobs()[0].folder).stop()
-                child.wait()'
-            test -e /proc/$(cat child) || touch ended
-            """,
-        )
-    return jobs.folder
-
-
-def main_thread(path):
-    recording = Recording(path)
-    sample = next(recording.events_before(BlockKind.STACKS, recording.end))
-    return next(thread for thread in sample.threads if thread.name == "MainThread")
-
-
-def test_under_yama_stacks_work_without_probes_and_past_100_threads(hardened):
-    for name in ("unprobed", "threads"):
-        assert main_thread(hardened / f"{name}.ttrace").frames[-1].file.endswith("train.py")
-    assert "sudo" in (hardened / "dump").read_text()
-
-
-def test_under_hidepid_a_job_is_found_and_its_children_are_ended(hardened):
-    assert (hardened / "ended").exists()
-    assert report(hardened / "stopped.ttrace")["state"] == "finished"
+def test_under_yama_and_hidepid_stacks_are_taken_and_a_job_is_found_and_ended(jobs):
+    """A root with no right to trace stands for a user."""
+    write_script(jobs.folder, ASKS_FOR_STACKS)
+    boot(
+        jobs,
+        """
+        cp $(ldd /bin/sh | awk '/libc.so/ {print $3}' | sed s/libc.so.6/libdl.so.2/) libtensorflow_framework.so
+        echo 1 >/proc/sys/kernel/yama/ptrace_scope; mount -o remount,hidepid=1,gid=999 /proc
+        AS="setpriv --bounding-set -sys_ptrace"
+        trace unprobed "$PYTHON" -I train.py unprobed.ttrace
+        trace threads sh -c '"$PYTHON" train.py threads.ttrace 120; exit $?'
+        $AS "$PYTHON" -c 'import time; time.sleep(600)' &
+        $AS "$PYTHON" -m tracetui dump $! 2>dump
+        trace stopped "$PYTHON" -c 'if True:
+            import os, subprocess
+            from tracetui.job.control import LocalControl, running_jobs
+            child = subprocess.Popen(["sleep", "600"])
+            open("child", "w").write(str(child.pid))
+            LocalControl(running_jobs()[0].folder).stop()
+            child.wait()'
+        test -e /proc/$(cat child) || touch ended
+        """,
+    )
+    for name, method in (("unprobed", "py-spy"), ("threads", "in-process")):
+        recording = Recording(jobs.folder / f"{name}.ttrace")
+        sample = next(recording.events_before(BlockKind.STACKS, recording.end))
+        (main,) = (thread for thread in sample.threads if thread.name == "MainThread")
+        assert (sample.method, os.path.basename(main.frames[-1].file)) == (method, "train.py")
+    assert "sudo" in (jobs.folder / "dump").read_text()
+    assert (jobs.folder / "ended").exists()

@@ -22,6 +22,7 @@ from typing import Callable
 from tracetui_probes import protocol
 from tracetui_probes.native_log import MessageFilter
 from tracetui_probes.spool import COLLECTOR, LOST, PROBE, Spool, libc, memory_file, out_of_the_way
+from tracetui_probes.stack_dump import dump_stacks
 
 MOST_BACKLOG = 64 << 20
 PATIENCE_S = 5.0
@@ -163,7 +164,7 @@ class CollectorConnection:
                 if not request:
                     return
                 if request == protocol.WANT_STACKS:
-                    faulthandler.dump_traceback(self._stacks)
+                    dump_stacks(self._stacks)
                 else:
                     socket.send_fds(self._socket, [protocol.WANT_STDERR], [2], socket.MSG_NOSIGNAL)
             backlog = self._spool.backlog
