@@ -58,7 +58,7 @@ def test_a_hung_mount_under_recordings_and_source_stops_no_verdict_alert_or_kill
     mount.mkdir()
     write_script(mount, "import threading\ndef load(): threading.Event().wait()", "loader.py")
     hangs = f"""
-    import os, sys, time; sys.path.append("{mount}"); import loader"""
+    import os, sys, time; sys.path.append("{mount}"); import loader; sys.path.pop(); print("loaded", flush=True)"""
     waits = "while not os.path.exists('nfs.hung'): time.sleep(0.02)\n    for number"
     write_script(
         jobs.folder, hangs + HANG.replace("threading.Event().wait()", "loader.load()").replace("for number", waits)
@@ -74,7 +74,7 @@ def test_a_hung_mount_under_recordings_and_source_stops_no_verdict_alert_or_kill
         )
         for n in range(2)
     ]
-    runs[0].wait(lambda: all("joined the hub" in run.stderr for run in runs))
+    runs[0].wait(lambda: all("joined the hub" in run.stderr and run.stdout for run in runs))
     (jobs.folder / "nfs.hung").touch()
     assert [run.finish() for run in runs] == [124, 124]
     for run in runs:
