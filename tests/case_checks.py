@@ -9,6 +9,7 @@ says, never    patterns that the summary and advice must, and must not, match
 slow           the finding is a note about speed
 remedy         a pattern for the advice; with REMEDY=1 the job follows it, and must finish
 replicas       how many replicas of a healthy job take steps; by default, one for each task
+stall_after    for --stall-after, where the default would take long
 stalls         a healthy job may get stalls that clear
 
 The finding must cite each line that ends in `# cite`.
@@ -89,6 +90,8 @@ class Cases:
         (jobs.folder / record).mkdir()
         env = gpus.machine(case["gpus"]) if "gpus" in case else {}
         env = env | case.get("env", {}) | {"TMPDIR": jobs.folder / record} | more
+        if "stall_after" in case:
+            flags += "--stall-after", case["stall_after"]
         return jobs.run(command, *flags, name=record, env=env)
 
 

@@ -100,6 +100,12 @@ def _(job):
     job.wait_in(2, status=ev.NCCL_QUEUED)
 
 
+@scenario(Kind.NCCL_ERROR, "failure", [1])
+def _(job):
+    job.add(ev.NcclError(t=job.now, process=2, track=2, group=GROUP, instance=job.instance, result=2))
+    abort(job, "UNKNOWN: Error invoking NCCL: unhandled system error")
+
+
 @scenario(Kind.GPU_FAULT, "stall", [1])
 def _(job):
     gpu(job, fault="lost")

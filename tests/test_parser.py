@@ -6,7 +6,7 @@ from datetime import datetime, timedelta, timezone
 import pytest
 from hypothesis import example, given
 from hypothesis import strategies as st
-from simulated import T0, Simulated
+from simulated import CALL, T0, Simulated
 
 from tracetui.collector.output import OutputFile
 from tracetui.collector.processes.stacks import parse_dump
@@ -106,54 +106,15 @@ def test_the_user_sees_what_their_level_would_show(level, shown):
     assert parser_for(lambda event: None, level).feed(text, T0) == b"".join(messages[severity] for severity in shown)
 
 
-def gather_on_four_gpus(tmp_path, nccl_lines):
-    """An int64 gather, after calls that were plain copies."""
-    job = Simulated(tmp_path / "job.ttrace", workers=0)
-    job.add(ev.Process(t=T0, process=1, host="node", pid=1, traced=True))
-    gpus = [f"GPU:{n}" for n in range(4)]
-    lines = [
-        declare("Strategy", name="MirroredStrategy", replicas={gpu: n for n, gpu in enumerate(gpus)}),
-        declare("Site", id=1, kind="call", frames=[["train.py", 9, "<module>"]]),
-        declare("Site", id=2, kind="all-gather", frames=[], dtype="int64", size=4, implementation="nccl", traced=True),
-        f"\x1eE {T0} 1 1 {' '.join(f'{gpu} 1 100 2' for gpu in gpus)}\n".encode(),
-    ]
-    for gpu in gpus:
-        enqueue = (
-            f"NcclCommunicator::Enqueue type 2 num_tasks 1 current task /job:localhost/replica:0/task:0 num "
-            f"local devices 4 num global devices 4 device /job:localhost/replica:0/task:0/device:{gpu} instance 100"
-        )
-        lines += [absl(T0, stage(name, gpu, 100, "GatherV2")) for name in ("arrive", "start")]
-        lines.append(absl(T0, enqueue, "collective_communicator"))
-    lines += [absl(T0 + 1 + n, line, "nccl_manager") for n, line in enumerate(nccl_lines)]
-    parser = parser_for(job.add)
-    assert parser.feed(b"".join(lines), T0) == b""
-    job.engine.model.set_open(0, parser.spans.open_rows())
-    return job.after(22)
-
-
 CREATED = "Created nccl Communicator with num_global_devices = 4 num_local_devices = 4 communicator_key ="
 RUN = [f"RunCollective rank {n} global_rank {n} root_rank -1" for n in range(4)]
-CALLS = [f"call NcclAllGather collective_key 1:100:0:0:0 participant {n} sendbuff 0x7f sendcount 1" for n in range(4)]
-
-
-@pytest.mark.parametrize(
-    "lines, place, culprits",
-    [
-        ([CREATED], "communicator set-up", []),
-        ([CREATED, *RUN, *CALLS[:3]], "launch", [3]),
-        ([CREATED, *RUN, *CALLS], "transfer", []),
-    ],
-)
-def test_a_synthetic_nccl_hang_is_placed(tmp_path, lines, place, culprits):
-    (finding,) = gather_on_four_gpus(tmp_path, lines)
-    assert finding.summary.endswith(f"stuck in NCCL's {place}")
-    assert [party.replica for party in finding.culprits] == culprits
-    assert all(words in finding.advice for words in ("first use of NCCL", "NCCL_P2P_DISABLE=1", "ReductionToOneDevice"))
+DONE = [f"done Nccl kernel collective_key 1:100:0:0:0 participant {n} ncclResult 0" for n in range(4)]
 
 
 def test_a_synthetic_stuck_xla_rendezvous_is_recognised(tmp_path):
     job = Simulated(tmp_path / "job.ttrace", workers=1)
     job.steps(3)
+    job.enter(1, CALL, ev.STEP)
     warning = (
         "[id=0] This thread has been waiting for `first call to collective operation` for 20 seconds and may be stuck."
     )
@@ -190,7 +151,11 @@ def test_progress_bars_do_not_flood_the_recording(tmp_path):
 @pytest.mark.parametrize(
     "texts, severity, expected",
     [
-        ([CREATED, *RUN, *["done Nccl kernel"] * 2] * 2, "I", "nccl-init nccl-ready nccl-done nccl-init nccl-ready"),
+        (
+            [CREATED, *RUN, *DONE, *RUN, *DONE, CREATED, *RUN],
+            "I",
+            "nccl-init nccl-ready nccl-done nccl-init nccl-ready",
+        ),
         (["BaseCollectiveExecutor::StartAbort UNAVAILABLE: heartbeat timeout"], "E", "aborted"),
         (["Terminating process because the coordinator detected missing heartbeats"], "F", "lost-peer fatal"),
         (["This thread is unstuck"], "E", "xla-unstuck"),

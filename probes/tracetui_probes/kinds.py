@@ -56,6 +56,14 @@ def collective_kind(op_name: str) -> SiteKind:
     return next((kind for word, kind in _OP_WORDS.items() if word in op_name), SiteKind.COLLECTIVE)
 
 
+class Implementation(OpenEnum):
+    """What carries a collective. A site may also name another, such as a class that copies."""
+
+    RING = "ring"
+    NCCL = "nccl"
+    XLA = "xla"  # compiled into a function, which calls NCCL itself
+
+
 class Purpose(OpenEnum):
     """What a framework was doing when it issued a collective that the user did not write."""
 
@@ -103,5 +111,12 @@ class MilestoneKind(OpenEnum):
     NCCL_INIT = "nccl-init"
     NCCL_READY = "nccl-ready"
     NCCL_DONE = "nccl-done"
+    NCCL_LOGS = "nccl-logs"
+    NCCL_WARNED = "nccl-warned"
+    NCCL_VIA_P2P = "nccl-via-p2p"
+    NCCL_VIA_SHM = "nccl-via-shm"
+    NCCL_VIA_NET = "nccl-via-net"
+    NCCL_P2P_OFF = "nccl-p2p-off"
+    NCCL_DEBUG_ON = "nccl-debug-on"
     XLA_STUCK = "xla-stuck"
     XLA_UNSTUCK = "xla-unstuck"

@@ -6,6 +6,7 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Callable
 
+EXPLICIT_NCCL_GROUP = -(2**31)  # stands in for the group key that an NcclAllReduce op lacks
 FOLDER_VARIABLE = "TRACETUI_FOLDER"
 LOG_MODULES_FILE = "log-modules.json"  # in that folder: the VLOG level to set for each of TensorFlow's modules
 USER_LOG_SETTINGS = "TRACETUI_USER_LOG_SETTINGS"  # for each variable below, the user's value and then ours

@@ -39,6 +39,7 @@ class Trace:
         """Where the outermost trace began. Later calls come from elsewhere, so sites leave it out."""
         self.devices: dict[str, None] = {}
         self.copies: list[int] = []
+        """The sites of its reductions that draw no key at a call: plain copies, XLA's, and NcclAllReduce."""
 
 
 class Run:
@@ -73,6 +74,7 @@ class ThreadState(threading.local):
     reduction: Any = None
     gather: Any = None
     launching: Any = None
+    explicit_nccl: Any = None
 
     def forget(self) -> None:
         """A probe was cut off, and may never undo what it had set."""

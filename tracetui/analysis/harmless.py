@@ -21,14 +21,14 @@ KEPT: dict[type, str] = {
     ev.Frame: "line function harmless arms loop_end user",
     ev.Thread: "id frames",
     ev.Party: "worker replica device frames occupation",
-    ev.Job: "t host version interactive stall_after booted cluster",
+    ev.Job: "t host version interactive simulated stall_after booted cluster",
     ev.Identity: "t job attempt",
     ev.Process: "t process host pid parent task traced forked",
     ev.Track: "t process id device worker",
     ev.Site: "t id kind frames inner name purpose op dtype shapes tensors wire axis part size implementation copy "
     "traced devices copies",
     ev.Task: "t process name cluster role leader frames",
-    ev.Strategy: "t process name replicas",
+    ev.Strategy: "t process name replicas reduces_to_one_device",
     ev.Milestone: "t process name",
     ev.Limitation: "t process text",
     ev.Raised: "t process exception frames fate inside",
@@ -45,9 +45,10 @@ KEPT: dict[type, str] = {
     ev.Clock: "t host offset uncertainty",
     ev.Contact: "t processes lost",
     ev.Trimmed: "t kept",
+    ev.NcclError: "t process track group instance result",
     ev.GpuBinding: "t process device address",
     ev.GpuSample: "t host address name uuid instances fault utilisation memory_used memory_total watts celsius "
-    "throttles xids ecc_errors pcie_rate nvlink_rate no_peer_access",
+    "throttles xids xid_count ecc_errors pcie_rate nvlink_rate no_peer_access",
     ev.Finding: "t id kind severity began raised cleared collective",
 }
 """Numbers, kinds, names and our own words. A type or field that is not named in this module is left out."""

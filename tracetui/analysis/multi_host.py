@@ -64,7 +64,7 @@ class MultiHost:
             times[times != 0] += offset
         tracks = self._engine.roster.tracks
         spans = [row for row in zip(*rows.T.tolist()) if row[ev.TRACK] in tracks]
-        self._engine.add_spans([row for row in spans if row[ev.STATUS] < ev.OPEN])
+        self._engine.add_spans(sorted((row for row in spans if row[ev.STATUS] < ev.OPEN), key=lambda row: row[ev.END]))
         collector = self.collectors[collector_id]
         collector.in_flight = [row for row in spans if row[ev.STATUS] >= ev.OPEN]
         if not collector.lost:

@@ -14,6 +14,7 @@ from tracetui.collector.gpus import GpuMonitor
 from tracetui.collector.hub_link import HubLink
 from tracetui.collector.job_description import describe_job
 from tracetui.collector.lifetime import Lifetime
+from tracetui.collector.nccl_logs import NcclLogs
 from tracetui.collector.output import OutputFile
 from tracetui.collector.processes import ports, untraced
 from tracetui.collector.processes.cgroup import MemoryMonitor
@@ -56,6 +57,7 @@ class Collector:
         self._outputs = [OutputFile(worker, path) for worker, path in settings.logs.items()]
         self._gpus = GpuMonitor(self._registry.host)
         self._memory = MemoryMonitor(settings.root, self._registry.host)
+        self._nccl_logs = NcclLogs(folder)
         self._surveyor = ThreadPoolExecutor(1)
         self._ports: Future[dict[str, PortState]] | None = None
         self._suspects: dict[int, str] = {}
@@ -101,6 +103,7 @@ class Collector:
         self._engine.add(*self._gpus.samples(self._engine.roster, now))
         self._engine.add(*self._memory.changes(now))
         self._lifetime.wake_supervisor()
+        self._engine.add(*self._nccl_logs.read(self._engine.roster, now))
         if self._lifetime.suspended():
             self._unsettled_at = now
 
@@ -151,6 +154,7 @@ class Collector:
         self._registry.close()
         if not roster.limitations and not any(member.process.traced for member in roster.members.values()):
             self._engine.add(ev.Limitation(t=now, text=_NOTHING_TRACED))
+        self._engine.add(*self._nccl_logs.read(roster, now))
         self._read_output(now, last=True)
         self._registry.publish_open()
         self._engine.flush(ev.now())

@@ -15,6 +15,8 @@ def blocks(trouble: Fact, job: Snapshot) -> bool:
         return False  # training goes on
     if trouble.severity == Severity.DEADLOCK:
         return True
+    if trouble.kind == FindingKind.NCCL_ERROR and any(map(job.waits_for_gpu, living)):
+        return True  # their kernels wait for one that was never launched
     if any(member.gap_at > _last_heard(member, job) for member in living):
         return False  # it may be working unseen
     if any(is_at_work(job, member) for member in concerned if not member.exit):
@@ -38,7 +40,7 @@ def _is_restarting(member: Member, job: Snapshot) -> bool:
 def _is_held_up(member: Member, job: Snapshot) -> bool:
     """After a failure. A process outside any cluster needs nobody, so its work is its own."""
     if member.error(Fate.UNCAUGHT):
-        return not member.busy
+        return not job.busy(member)
     if member.task is None:
         return False
     tracks = {track.id for track in member.tracks}

@@ -1,9 +1,8 @@
-"""What NVML and the logs of NCCL and XLA say about a hang."""
+"""What NVML and XLA's warnings say about a hang."""
 
 from __future__ import annotations
 
 from collections.abc import Iterable
-from enum import Enum, auto
 from typing import NamedTuple
 
 from tracetui.diagnosis import thresholds
@@ -11,6 +10,9 @@ from tracetui.diagnosis.snapshot import Snapshot
 from tracetui.events import types as ev
 from tracetui.events.kinds import MilestoneKind
 from tracetui.model.roster import Lane, Member
+
+APPLICATION_XIDS = {13, 31, 43, 45, 68, 109}
+"""A program causes these, on a sound GPU. NVIDIA's Kubernetes device plugin ignores the same ones."""
 
 
 class GpuTrouble(NamedTuple):
@@ -20,28 +22,20 @@ class GpuTrouble(NamedTuple):
     address: str
     fault: str
     xids: list[int]
+    """Since the last progress."""
+    older_xids: list[int]
     ecc_errors: int
+    ecc_is_new: bool
+    broken: bool
+    """It has a hardware error that is new since the last progress."""
     throttles: list[str]
     always_throttled: bool
     spinning: bool
     no_peer_access: list[str]
 
     @property
-    def broken(self) -> bool:
-        return bool(self.fault or self.xids or self.ecc_errors)
-
-
-class NcclStage(Enum):
-    SET_UP = auto()
-    LAUNCH = auto()
-    TRANSFER = auto()
-
-
-class NcclHang(NamedTuple):
-    """Where in NCCL a step is stuck."""
-
-    stage: NcclStage
-    first_use: bool
+    def has_hardware_errors(self) -> bool:
+        return bool(self.fault or self.ecc_errors or {*self.xids, *self.older_xids} - APPLICATION_XIDS)
 
 
 def gpu_samples(job: Snapshot, lane: Lane) -> list[ev.GpuSample]:
@@ -59,44 +53,40 @@ def _spins(sample: ev.GpuSample) -> bool:
     return sample.pcie_rate + (sample.nvlink_rate or 0) < thresholds.IDLE_LINK
 
 
+def _trouble(job: Snapshot, lane: Lane, samples: list[ev.GpuSample]) -> GpuTrouble:
+    latest, enough = samples[-1], len(samples) >= thresholds.GPU_SAMPLES
+    errors = job.model.gpu_errors[latest.host, latest.address]
+    since = max(job.progress.step, job.progress.collective, 1)
+    xids = list(dict.fromkeys(xid for xid, t in errors.xids if t >= since))
+    ecc_is_new = errors.last_ecc_error >= since
+    return GpuTrouble(
+        lane,
+        latest.address,
+        latest.fault,
+        xids,
+        older_xids=list(dict.fromkeys(xid for xid, _ in errors.xids if xid not in xids)),
+        ecc_errors=errors.ecc_errors or 0,
+        ecc_is_new=ecc_is_new,
+        broken=errors.faulty_since >= since or ecc_is_new or not APPLICATION_XIDS.issuperset(xids),
+        throttles=latest.throttles,
+        always_throttled=enough and all(sample.throttles for sample in samples),
+        spinning=enough and all(map(_spins, samples[-thresholds.GPU_SAMPLES :])),
+        no_peer_access=latest.no_peer_access,
+    )
+
+
 def gpu_troubles(job: Snapshot, lanes: Iterable[Lane]) -> list[GpuTrouble]:
     found = []
     for lane in lanes if job.model.gpus else ():
         if samples := gpu_samples(job, lane):
-            latest, enough = samples[-1], len(samples) >= thresholds.GPU_SAMPLES
-            trouble = GpuTrouble(
-                lane,
-                latest.address,
-                latest.fault,
-                latest.xids[-2:],
-                latest.ecc_errors or 0,
-                latest.throttles,
-                always_throttled=enough and all(sample.throttles for sample in samples),
-                spinning=enough and all(map(_spins, samples[-thresholds.GPU_SAMPLES :])),
-                no_peer_access=latest.no_peer_access,
-            )
-            if trouble.broken or trouble.throttles or trouble.spinning or trouble.no_peer_access:
-                found.append(trouble)
-    return found
-
-
-def _still_in(member: Member, entered: MilestoneKind, left: MilestoneKind) -> bool:
-    milestones = member.milestones
-    return entered in milestones and (left not in milestones or milestones[left].t < milestones[entered].t)
-
-
-def nccl_hang(members: list[Member], unfinished: list[ev.Span]) -> NcclHang | None:
-    if any(_still_in(member, MilestoneKind.NCCL_INIT, MilestoneKind.NCCL_READY) for member in members):
-        stage = NcclStage.SET_UP
-    elif unfinished and all(span.status == ev.NCCL_LAUNCHED for span in unfinished):
-        stage = NcclStage.TRANSFER
-    elif any(span.status > ev.OPEN for span in unfinished):
-        stage = NcclStage.LAUNCH
-    else:
-        return None
-    return NcclHang(stage, not any(MilestoneKind.NCCL_DONE in member.milestones for member in members))
+            gpu = _trouble(job, lane, samples)
+            if any(
+                (gpu.has_hardware_errors, gpu.xids, gpu.older_xids, gpu.throttles, gpu.spinning, gpu.no_peer_access)
+            ):
+                found.append(gpu)
+    return sorted(found, key=lambda gpu: not gpu.broken)
 
 
 def xla_warning(members: list[Member]) -> str:
-    stuck = (member for member in members if _still_in(member, MilestoneKind.XLA_STUCK, MilestoneKind.XLA_UNSTUCK))
+    stuck = (m for m in members if m.reached(MilestoneKind.XLA_STUCK) > m.reached(MilestoneKind.XLA_UNSTUCK))
     return next((member.milestones[MilestoneKind.XLA_STUCK].detail for member in stuck), "")

@@ -8,7 +8,7 @@ from tracetui.diagnosis import rules, thresholds
 from tracetui.diagnosis.blocking import blocks
 from tracetui.diagnosis.facts import CollectiveFact, Fact, Incident, Note, RuleFailed
 from tracetui.diagnosis.rules.deaths import Death
-from tracetui.diagnosis.rules.divergence import Mismatch
+from tracetui.diagnosis.rules.divergence import Mismatch, PairedWrongly
 from tracetui.diagnosis.snapshot import Snapshot
 from tracetui.errors import log
 from tracetui.events.kinds import FindingKind, Severity
@@ -62,7 +62,7 @@ def _join(facts: list[Fact], job: Snapshot) -> list[Incident]:
             incidents.append(Incident(mismatch, mismatch.severity))
         else:
             troubles.remove(sequel)
-            incidents.append(Incident(mismatch, _joint_severity(mismatch, sequel), sequel, blocks(sequel, job)))
+            incidents.append(Incident(mismatch, _joint_severity(mismatch, sequel, job), sequel, blocks(sequel, job)))
     return incidents + [Incident(trouble, trouble.severity, None, blocks(trouble, job)) for trouble in troubles]
 
 
@@ -79,14 +79,18 @@ def _leads_to(mismatch: Fact, trouble: Fact) -> bool:
         return False
     if trouble.kind in (*_OUT_OF_STEP, FindingKind.SKIPPED_COLLECTIVE):
         return True
+    if isinstance(mismatch, PairedWrongly) and isinstance(trouble, CollectiveFact):
+        return True  # the members stay out of step for good
     if isinstance(trouble, Death) and not trouble.by_tensorflow:
         return False
     return trouble.began - mismatch.began < thresholds.SAME_INCIDENT
 
 
-def _joint_severity(mismatch: Fact, sequel: Fact) -> Severity:
+def _joint_severity(mismatch: Fact, sequel: Fact, job: Snapshot) -> Severity:
     if sequel.severity != Severity.STALL:
         return sequel.severity
+    if isinstance(mismatch, PairedWrongly) and all(job.waits_for_gpu(m) for m in job.living if m.id in sequel.scope):
+        return Severity.DEADLOCK
     return Severity.DEADLOCK if same_collective(mismatch, sequel) else Severity.MISMATCH
 
 

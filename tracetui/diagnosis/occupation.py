@@ -99,7 +99,7 @@ def _stuck_fork(job: Snapshot, member: Member) -> Occupation | None:
 
 
 def _kind(job: Snapshot, member: Member, stack: ev.Frames, blocker: Kind | None) -> Kind:
-    if member.starved:
+    if job.starved(member):
         return Kind.STARVED
     if job.closing_input(member):
         return Kind.CLOSING_INPUT
@@ -117,8 +117,8 @@ def _kind(job: Snapshot, member: Member, stack: ev.Frames, blocker: Kind | None)
     if job.inside(member, SiteKind.CALL, SiteKind.SESSION):
         return Kind.FIRST_CALL if job.compiling(member) else Kind.IN_STEP
     if stack and stack[0].file.endswith(_EXECUTING):
-        return Kind.RUNNING_OP if member.busy else Kind.IN_TENSORFLOW
-    return Kind.COMPUTING if member.busy else Kind.IDLE
+        return Kind.RUNNING_OP if job.busy(member) else Kind.IN_TENSORFLOW
+    return Kind.COMPUTING if job.busy(member) else Kind.IDLE
 
 
 def occupation_of(job: Snapshot, member: Member) -> Occupation:
@@ -137,11 +137,11 @@ def occupation_of(job: Snapshot, member: Member) -> Occupation:
 
 def is_at_work(job: Snapshot, member: Member) -> bool:
     """Whether what it does will end by itself, however long others wait for it."""
-    if member.starved:
+    if job.starved(member):
         return True
     occupation = occupation_of(job, member)
     if occupation.kind in (Kind.IMPORTING, Kind.TRACING):
-        return member.busy or occupation.blocker == Kind.SLEEP
+        return job.busy(member) or occupation.blocker == Kind.SLEEP
     if not (member.vitals and member.vitals.children_busy) or occupation.kind == Kind.STOPPED:
         return False
     files = (frame.file for thread in _threads(job, member)[:1] for frame in thread.frames if not frame.user)

@@ -144,13 +144,45 @@ class Snapshot:
             return False
         return call.site not in self.model.histories[call.track].first_done
 
+    @cached_property
+    def _waiting_for_gpus(self) -> set[int]:
+        rows = (row for row in self.model.open_rows() if row[ev.TRACK] in self._tracks)
+        launched = (row for row in rows if row[ev.STATUS] == ev.NCCL_LAUNCHED or (row[ev.START] and not row[ev.GROUP]))
+        return {self.roster.owner(row[ev.TRACK]).id for row in launched}
+
+    def waits_for_gpu(self, member: Member) -> bool:
+        """It has launched an NCCL kernel, and has not seen it end."""
+        return member.id in self._waiting_for_gpus
+
+    def sets_up_nccl(self, member: Member) -> bool:
+        over = max(member.reached(MilestoneKind.NCCL_READY), self.model.progress_of[member.id].step)
+        return member.reached(MilestoneKind.NCCL_INIT) > over
+
+    def busy(self, member: Member) -> bool:
+        """TensorFlow polls while it waits for a GPU, which uses the CPU and is no work. So does NCCL's set-up."""
+        return member.busy and not self.waits_for_gpu(member) and not self.sets_up_nccl(member)
+
+    def starved(self, member: Member) -> bool:
+        """Threads that poll queue for the CPU on any loaded host. A little of it is enough to see a kernel end."""
+        return member.starved and not (member.busy and self.waits_for_gpu(member))
+
+    def nccl_patience_ends(self, member: Member) -> int:
+        """Until then it may be setting up a communicator, or connecting its links in their first collective."""
+        if self.sets_up_nccl(member):
+            return member.reached(MilestoneKind.NCCL_INIT) + (self.stall_after or thresholds.NCCL_SET_UP)
+        ready = member.reached(MilestoneKind.NCCL_READY)
+        progress = self.model.progress_of[member.id]
+        if max(progress.step, member.reached(MilestoneKind.NCCL_DONE)) >= ready:
+            return 0
+        return ready + (self.stall_after or thresholds.BEFORE_LEARNING)
+
     def preparing(self, member: Member) -> float:
         """The least patience that this member is owed, if it is importing, tracing, compiling or closing its input."""
         if self.inside(member, SiteKind.IMPORT):
             return thresholds.WHILE_PREPARING if member.busy else thresholds.IDLE_IMPORT
         if self.closing_input(member):
             return thresholds.CLOSING_INPUT
-        if not member.busy or not (self.compiling(member) or self.inside(member, SiteKind.TRACE)):
+        if not self.busy(member) or not (self.compiling(member) or self.inside(member, SiteKind.TRACE)):
             return 0
         if self.model.steps(member) < thresholds.WARM_UP_STEPS:
             return thresholds.WHILE_PREPARING

@@ -7,6 +7,7 @@ STALL_FLOOR = 5 * SECOND  # garbage collection and slow batches take less
 USUAL_FACTOR = 2  # times the longest seen: a checkpoint or an evaluation varies about that much
 BEFORE_LEARNING = 20 * SECOND  # nothing has repeated yet, and first steps allocate and autotune
 WHILE_PREPARING = 300 * SECOND  # a large model takes minutes to import, trace or compile
+NCCL_SET_UP = 60 * SECOND  # it probes the topology and meets every host, which can take tens of seconds
 IDLE_IMPORT = 60 * SECOND  # an import from a shared file system uses little CPU
 CLOSING_INPUT = 70 * SECOND  # freeing a tf.data iterator may wait for its autotuner, which sleeps up to a minute
 TIME_TO_EXIT = 60 * SECOND  # exit handlers free iterators too, and flush summaries

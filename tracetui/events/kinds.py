@@ -5,6 +5,7 @@ from __future__ import annotations
 from enum import StrEnum
 
 from tracetui_probes.kinds import Fate as Fate
+from tracetui_probes.kinds import Implementation as Implementation
 from tracetui_probes.kinds import MilestoneKind as MilestoneKind
 from tracetui_probes.kinds import OpenEnum
 from tracetui_probes.kinds import Purpose as Purpose
@@ -67,6 +68,7 @@ class FindingKind(OpenEnum):
     TRANSPORT = "transport"
     STOPPED_MEMBER = "stopped-member"
     NCCL_HANG = "nccl-hang"
+    NCCL_ERROR = "nccl-error"
     GPU_FAULT = "gpu-fault"
     XLA_HANG = "xla-hang"
     NO_PROGRESS = "no-progress"

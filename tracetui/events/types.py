@@ -57,7 +57,7 @@ class Span(NamedTuple):
     """How often this replica used the key before. An activity keeps its flags here."""
     begin: int
     start: int
-    """When a collective's group was resolved; 0 until then."""
+    """When a collective's group was resolved; 0 until then. In an open call, XLA's last launch of a collective."""
     end: int
     status: int
 
@@ -181,6 +181,7 @@ class Site(Event, kw_only=True):
     traced: bool = False
     devices: tuple[str, ...] = ()
     copies: tuple[Id, ...] = ()
+    """For a call, the reductions inside it that draw no key: plain copies, XLA's, and NcclAllReduce."""
 
 
 class Task(ProcessEvent, kw_only=True):
@@ -196,6 +197,7 @@ class Task(ProcessEvent, kw_only=True):
 class Strategy(ProcessEvent, kw_only=True):
     name: str
     replicas: dict[str, Count]
+    reduces_to_one_device: bool = False
 
 
 class Milestone(ProcessEvent, kw_only=True):
@@ -320,6 +322,16 @@ class GpuBinding(ProcessEvent, kw_only=True):
     device: str
     address: str
     """A PCI address, or a MIG instance's UUID."""
+
+
+class NcclError(ProcessEvent, kw_only=True):
+    """One replica's call into NCCL returned an error."""
+
+    track: Id
+    group: Id
+    instance: int
+    result: Count
+    """An ncclResult_t."""
 
 
 class GpuSample(Event, kw_only=True):

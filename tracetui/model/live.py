@@ -11,11 +11,13 @@ from operator import itemgetter
 
 from tracetui.events import types as ev
 from tracetui.events.types import CollectiveKey, Row, Span
+from tracetui.model.gpu_errors import GpuErrors
 from tracetui.model.roster import Member, Roster
 
 FORGET_SLOW_AFTER = 6 * 3600 * ev.SECOND
 _HELD_ROWS = 20_000
 _MOST_ODD_COLLECTIVES = 500
+_MOST_SKIPS = 20
 _STRAGGLER_WINDOW = 10 * ev.SECOND
 _arrival = itemgetter(ev.BEGIN)
 
@@ -23,7 +25,7 @@ _arrival = itemgetter(ev.BEGIN)
 class Collective:
     """One collective, with each member's part."""
 
-    __slots__ = ("ended", "key", "odd", "rows", "site", "size")
+    __slots__ = ("ended", "key", "odd", "rows", "site", "size", "skipped_after")
 
     def __init__(self, key: CollectiveKey, site: int, size: int) -> None:
         self.key = key
@@ -32,6 +34,8 @@ class Collective:
         self.rows: dict[int, Row] = {}
         self.ended = 0
         self.odd = False
+        self.skipped_after: int | None = None
+        """The steps that a member had done when it skipped this one."""
 
     @property
     def spans(self) -> list[Span]:
@@ -95,9 +99,12 @@ class Model:
         self.odd_collectives: list[Collective] = []
         """Those whose members came from different sites; the first for each pair of sites."""
         self.failed_collectives: deque[Collective] = deque(maxlen=64)
+        self.completed_despite_skips: list[Collective] = []
+        """The first few that some members skipped and others completed."""
         self.groups: dict[int, set[int]] = {}
         self.stacks: dict[int, deque[ev.Stacks]] = {}
         self.gpus: dict[tuple[str, str], deque[ev.GpuSample]] = {}
+        self.gpu_errors: dict[tuple[str, str], GpuErrors] = {}
         self.calls: Counter[int] = Counter()
         """Finished activities, by site."""
         self.call_time: Counter[int] = Counter()
@@ -121,6 +128,7 @@ class Model:
             self.stacks.setdefault(event.process, deque(maxlen=2)).append(event)
         elif isinstance(event, ev.GpuSample):
             self.gpus.setdefault((event.host, event.address), deque(maxlen=5)).append(event)
+            self.gpu_errors.setdefault((event.host, event.address), GpuErrors()).note(event)
         else:
             self.roster.apply(event)
             if isinstance(event, ev.Process):
@@ -248,13 +256,22 @@ class Model:
             return
         if status == ev.FAILED and collective not in self.failed_collectives:
             self.failed_collectives.append(collective)
+        if status == ev.SKIPPED:
+            collective.skipped_after = self.histories[track].steps
         if earlier is None or earlier[ev.STATUS] >= ev.OPEN:
             collective.ended += 1
         if collective.ended == collective.size == len(rows):
             del self.collectives[key]
             self._held -= len(rows)
-            if status == ev.DONE and len(rows) > 1:
+            if collective.skipped_after is not None:
+                self._note_skips(collective)
+            elif status == ev.DONE and len(rows) > 1:
                 self._note_lateness(sorted(rows.values(), key=_arrival))
+
+    def _note_skips(self, collective: Collective) -> None:
+        statuses = {row[ev.STATUS] for row in collective.rows.values()}
+        if statuses == {ev.DONE, ev.SKIPPED} and len(self.completed_despite_skips) < _MOST_SKIPS:
+            self.completed_despite_skips.append(collective)
 
     def _note_odd(self, collective: Collective, track: int, site: int) -> None:
         other = next(iter(collective.rows))

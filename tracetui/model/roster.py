@@ -70,6 +70,7 @@ class Member:
     milestones: dict[MilestoneKind, ev.Milestone] = field(default_factory=dict)
     tracks: list[ev.Track] = field(default_factory=list)
     gpus: dict[str, str] = field(default_factory=dict)
+    nccl_errors: list[ev.NcclError] = field(default_factory=list)
     gap_at: int = 0
     tracing: Stretches = field(default_factory=Stretches)
     stops: Stretches = field(default_factory=Stretches)
@@ -103,6 +104,10 @@ class Member:
     @property
     def starved(self) -> bool:
         return bool(self.vitals and self.vitals.starved)
+
+    def reached(self, kind: MilestoneKind) -> int:
+        """When it last did, or 0."""
+        return self.milestones[kind].t if kind in self.milestones else 0
 
     def error(self, fate: Fate) -> ev.Raised | None:
         return next((error for error in reversed(self.errors) if error.fate == fate), None)
@@ -320,6 +325,8 @@ class Roster:
                 member.stops.set(event.stopped, event.t)
             case ev.GpuBinding():
                 member.gpus[event.device] = event.address
+            case ev.NcclError():
+                member.nccl_errors = [*member.nccl_errors[-_MOST_ERRORS:], event]
             case ev.Gap():
                 member.gap_at = event.t
                 self.dropped += event.lost

@@ -10,7 +10,7 @@ import numpy as np
 from msgspec import Meta, Struct
 
 from tracetui.events import types as ev
-from tracetui.events.kinds import SiteKind
+from tracetui.events.kinds import Implementation, SiteKind
 from tracetui.model import timeline
 from tracetui.model.roster import Lane, Roster
 from tracetui.model.timeline import Ints, Mix, State
@@ -127,8 +127,9 @@ class Totals(Struct):
             if site.copy:
                 self._count(site_id, work[mine, ev.END] - work[mine, ev.BEGIN], 0).collectives += len(mine)
             for copy in site.copies:  # inside a function, so they have no times of their own
-                totals = self.sites.setdefault(copy, SiteTotals())
-                totals.collectives += round(len(mine) / max(len(site.devices), 1))
+                if roster.site(copy).implementation != Implementation.NCCL:  # which has spans
+                    totals = self.sites.setdefault(copy, SiteTotals())
+                    totals.collectives += round(len(mine) / max(len(site.devices), 1))
 
     def _count(self, site: int, durations: Ints, wait: int) -> SiteTotals:
         totals = self.sites.setdefault(site, SiteTotals())

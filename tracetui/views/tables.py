@@ -8,7 +8,7 @@ from functools import lru_cache
 
 from tracetui.diagnosis import wording
 from tracetui.events import types as ev
-from tracetui.events.kinds import SiteKind
+from tracetui.events.kinds import Implementation, SiteKind
 from tracetui.model.roster import Lane, natural
 from tracetui.model.timeline import State
 from tracetui.recording.totals import SiteTotals
@@ -52,6 +52,8 @@ def signature(site: ev.Site) -> tuple[object, ...]:
 
 def described(site: ev.Site) -> str:
     asides = [wording.purpose(site), "plain copies" if site.copy else "", site.part]
+    if site.implementation == Implementation.XLA:
+        asides.append("compiled by XLA")
     return wording.operation(site) + "".join(f" ({aside})" for aside in asides if aside)
 
 

@@ -86,7 +86,11 @@ def _before_strategy(strategy: Any, extended: Any) -> After | None:
             _note_absent_devices(strategy)
         devices = () if coordinated else replica_devices(strategy)
         first = getattr(extended, "_id_in_cluster", 0) * len(devices)
-        collector.declare("Strategy", name=name, replicas={device: first + n for n, device in enumerate(devices)})
+        replicas = {device: first + n for n, device in enumerate(devices)}
+        reducer = type(getattr(extended, "_cross_device_ops", None)).__name__
+        collector.declare(
+            "Strategy", name=name, replicas=replicas, reduces_to_one_device=reducer == "ReductionToOneDevice"
+        )
 
     return after
 

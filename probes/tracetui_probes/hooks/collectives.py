@@ -6,9 +6,10 @@ from typing import Any, Optional
 
 from tracetui_probes import spans
 from tracetui_probes.connection import collector, limitation
-from tracetui_probes.hooks import functions
-from tracetui_probes.kinds import SiteKind, collective_kind
+from tracetui_probes.hooks import functions, nccl_log
+from tracetui_probes.kinds import Implementation, SiteKind, collective_kind
 from tracetui_probes.patching import After, find, observed, patch, unconverted
+from tracetui_probes.protocol import EXPLICIT_NCCL_GROUP
 from tracetui_probes.thread_state import Origin, origin, state
 
 Shape = Optional[tuple[Optional[int], ...]]
@@ -65,7 +66,9 @@ def _before_packs(launcher: Any, input_tensor_packs: Any, options: Any = None) -
         state.reduction[2] = iter(input_tensor_packs)
 
 
-def _before_all_reduce(launcher: Any, input_tensor: Any, control_input: Any = None, options: Any = None) -> After:
+def _before_all_reduce(
+    launcher: Any, input_tensor: Any, control_input: Any = None, options: Any = None
+) -> After | None:
     operation, where, packs = state.reduction or ("SUM", origin(), iter(()))
     pack = next(packs, [input_tensor])
     shapes = tuple(_shape(tensor) for tensor in pack[::-1][:MOST_SHAPES])
@@ -84,7 +87,7 @@ def _before_gather(launcher: Any, input_tensor: Any, axis: Any, options: Any = N
     return lambda result, error: setattr(state, "gather", outer)
 
 
-def _before_gather_part(launcher: Any, input_tensor: Any, options: Any) -> After:
+def _before_gather_part(launcher: Any, input_tensor: Any, options: Any) -> After | None:
     value, axis, part = state.gather or (input_tensor, 0, "values")
     if state.gather:
         state.gather[2] = "values"
@@ -92,20 +95,37 @@ def _before_gather_part(launcher: Any, input_tensor: Any, options: Any) -> After
     return _launch(launcher, SiteKind.ALL_GATHER, origin(), value, options, **details)
 
 
-def _launch(launcher: Any, kind: SiteKind, where: Origin, tensor: Any, options: Any, **details: Any) -> After:
-    implementation = (options and options.implementation.value) or "AUTO"
-    if implementation == "AUTO":
-        implementation = launcher._options.implementation.value
+def _implementation(launcher: Any, options: Any) -> Implementation:
+    if "GPU" not in launcher._device:
+        return Implementation.RING
+    if not functions.eager():
+        graph = find("framework.ops").get_default_graph()
+        if find("ops.control_flow_util").GraphOrParentsInXlaContext(graph):
+            return Implementation.XLA
+    hint = (options and options.implementation.value) or "AUTO"
+    if hint == "AUTO":
+        hint = launcher._options.implementation.value
+    return Implementation.NCCL if hint == "NCCL" else Implementation.RING
+
+
+def _launch(launcher: Any, kind: SiteKind, where: Origin, tensor: Any, options: Any, **details: Any) -> After | None:
+    implementation = _implementation(launcher, options)
+    if implementation != Implementation.RING:
+        nccl_log.before_first_use()
     site = spans.site(
         kind,
         _written(where),
         dtype=_dtype(tensor),
         wire=_shape(tensor),
         size=launcher._group_size,
-        implementation="nccl" if implementation == "NCCL" and "GPU" in launcher._device else "ring",
+        implementation=implementation,
         traced=not functions.eager(),
         **details,
     )
+    if implementation == Implementation.XLA:  # it ignores its instance key, and each replica traces its own copy
+        if state.trace and not (state.replica and state.replica[1]):
+            state.trace.copies.append(site)
+        return None
     state.launching = _SiteLauncher(launcher, site)
     return lambda result, error: setattr(state, "launching", None)
 
@@ -154,6 +174,13 @@ def _constant(value: Any) -> Any:
     return utilities.constant_value(value) if utilities.is_tf_type(value) else value
 
 
+def _may_start_nccl(hint: str) -> bool:
+    """Several workers start it for the broadcast of their first variable."""
+    context = find("eager.context").context()
+    wanted = hint.lower() == Implementation.NCCL or context._collective_use_nccl_communication
+    return bool(wanted) and any("GPU" in device for device in context._context_devices or ())
+
+
 def _raw_site(op_name: str, arguments: dict[str, Any]) -> bytes:
     """Describe a collective op that no launcher made, if its keys are constants."""
     arguments = {name: value.decode() if isinstance(value, bytes) else value for name, value in arguments.items()}
@@ -162,6 +189,8 @@ def _raw_site(op_name: str, arguments: dict[str, Any]) -> bytes:
     if kind is SiteKind.COLLECTIVE or any(key is None for key in keys):
         return b""
     size, group, instance = map(int, keys)
+    if _may_start_nccl(str(arguments.get("communication_hint"))):
+        nccl_log.before_first_use()
     tensor = arguments.get("input")
     if tensor is None:
         dtype = find("framework.dtypes").as_dtype(arguments["T"]).name
@@ -272,15 +301,60 @@ def _before_copy_gather(owner: Any, per_replica_value: Any, *args: Any, **kwargs
     return _copy(owner, SiteKind.COPY_GATHER, [per_replica_value])
 
 
+def _before_packed_reduce(owner: Any, reduce_op: Any, dense_values: Any) -> After | None:
+    """NcclAllReduce or HierarchicalCopyAllReduce. What they cannot do, they hand to a ReductionToOneDevice."""
+    if owner._all_reduce_alg != Implementation.NCCL:
+        return _copy(owner, SiteKind.COPY_REDUCE, dense_values, op=_operation(reduce_op))
+    state.reduction = [_operation(reduce_op), origin(), iter(())]
+    if owner._num_packs == 1:
+        state.reduction[2] = iter([[value.values[0] for value in dense_values]])
+    return lambda result, error: setattr(state, "reduction", None)
+
+
+def _before_explicit_nccl(reduction: str, tensors: Any) -> After | None:
+    if not tensors:
+        return None
+    if "GPU" in tensors[0].device:
+        nccl_log.before_first_use()
+    operation, where, packs = state.reduction or (_operation(reduction), origin(), iter(()))
+    pack = next(packs, tensors[:1])
+    site = spans.site(
+        SiteKind.ALL_REDUCE,
+        _written(where),
+        op=operation,
+        dtype=_dtype(tensors[0]),
+        shapes=tuple(_shape(tensor) for tensor in pack[:MOST_SHAPES]),
+        tensors=len(pack),
+        wire=_shape(tensors[0]),
+        size=len(tensors),
+        implementation=Implementation.NCCL,
+        traced=not functions.eager(),
+    )
+    if state.trace and not functions.eager():
+        state.trace.copies.append(site)
+    state.explicit_nccl = site, [tensor.device for tensor in tensors]
+    return lambda result, error: setattr(state, "explicit_nccl", None)
+
+
+def _after_shared_name(name: Any, error: BaseException | None) -> None:
+    """A name such as `c12` is all that the log says of which NcclAllReduce op runs."""
+    if name and state.explicit_nccl:
+        site, devices = state.explicit_nccl
+        for device in devices:
+            spans.plan(spans.format_key(device, EXPLICIT_NCCL_GROUP, name[1:].encode(), site), lasting=True)
+
+
 def install() -> None:
     operations = "distribute.cross_device_ops"
     patch(f"{operations}:CollectiveAllReduce", "_all_reduce_per_replica_values", _before_per_replica_reduce)
     patch(f"{operations}:CollectiveAllReduce", "_all_reduce", _before_reduction)
     patch(f"{operations}:CollectiveAllReduce", "_batch_all_gather", _before_gathers)
-    for copier in (f"{operations}:ReductionToOneDevice", f"{operations}:AllReduceCrossDeviceOps"):
-        patch(copier, "reduce_implementation", _before_copy_reduce)
-        patch(copier, "batch_reduce_implementation", _before_copy_batch)
-        patch(copier, "_gather_implementation", _before_copy_gather)
+    patch(f"{operations}:ReductionToOneDevice", "reduce_implementation", _before_copy_reduce)
+    patch(f"{operations}:ReductionToOneDevice", "batch_reduce_implementation", _before_copy_batch)
+    patch(f"{operations}:ReductionToOneDevice", "_gather_implementation", _before_copy_gather)
+    patch(f"{operations}:AllReduceCrossDeviceOps", "_do_batch_all_reduce", _before_packed_reduce)
+    patch("ops.nccl_ops", "_apply_all_reduce", _before_explicit_nccl)
+    patch("ops.nccl_ops", "_get_shared_name", lambda: _after_shared_name)
 
     launcher = "distribute.cross_device_utils:CollectiveReplicaLauncher"
     patch(launcher, "batch_all_reduce", _before_packs)

@@ -6,6 +6,7 @@ from typing import NamedTuple
 from tracetui.collector.spool.site_ids import ActivitySite, SiteIds
 from tracetui.events import types as ev
 from tracetui.events.kinds import SiteKind
+from tracetui_probes.protocol import EXPLICIT_NCCL_GROUP
 
 Plan = tuple[bytes, int, int]
 """Device, or `*` for any; group key; instance key."""
@@ -43,6 +44,10 @@ class SpanBuilder:
         """Ended, and not yet taken."""
         self.logged = True
         self.group_sizes: dict[int, int] = {}
+        self.explicit_nccl_devices: dict[int, list[bytes]] = {}
+        """For each NcclAllReduce op."""
+        self.xla_launched = 0
+        """When XLA last launched a collective."""
         self._ops: dict[ReplicaKey, list[list[int]]] = {}
         """Rows in the making, oldest first: a graph's loop may have one key in flight twice."""
         self._ids = ids
@@ -78,6 +83,8 @@ class SpanBuilder:
 
     def plan_lasting(self, device: bytes, group: int, instance: int, site: int) -> None:
         self._lasting[device, group, instance] = site
+        if group == EXPLICIT_NCCL_GROUP:
+            self.explicit_nccl_devices.setdefault(instance, []).append(device)
 
     def leave(self, t: int, thread: int, failed: bool) -> None:
         if not 0 < t < _TOO_LARGE:
@@ -110,7 +117,12 @@ class SpanBuilder:
             if unseen and (end or not entered.plans):
                 flags |= ev.INFERRED
         end = end and max(end, entered.begin)
-        return [(track, activity.site, 0, thread, flags, entered.begin, 0, end, status) for track in activity.tracks]
+        start = 0
+        if not end and activity.kind in _LAUNCHING and self.xla_launched >= entered.begin:
+            start = self.xla_launched
+        return [
+            (track, activity.site, 0, thread, flags, entered.begin, start, end, status) for track in activity.tracks
+        ]
 
     def join(self, device: bytes, group_key: int, task: str) -> Membership:
         ids = self._ids
@@ -195,7 +207,9 @@ class SpanBuilder:
             rows += [row for entered in stack for row in self._rows_of(entered, thread, 0, ev.OPEN)]
         return rows
 
-    def in_flight(self, membership: Membership, instance: int) -> list[int] | None:
-        """The oldest open row of that key, for a log source to mark."""
-        rows = self._ops.get((membership.track, membership.group, instance))
-        return rows[0] if rows else None
+    def in_flight(self, membership: Membership, instance: int, short_of: int) -> list[int] | None:
+        """The oldest open row of that key that has not reached a status, for a log source to mark."""
+        for row in self._ops.get((membership.track, membership.group, instance), ()):
+            if row[ev.STATUS] < short_of:
+                return row
+        return None

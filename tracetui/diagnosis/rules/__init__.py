@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable
 
 from tracetui.diagnosis.facts import Fact
-from tracetui.diagnosis.rules import deaths, divergence, notes, standstill, startup, waiting
+from tracetui.diagnosis.rules import deaths, divergence, nccl_errors, notes, standstill, startup, waiting
 from tracetui.diagnosis.snapshot import Snapshot
 
 Rule = Callable[[Snapshot], Iterable[Fact]]
@@ -13,6 +13,8 @@ TEAM_RULES: list[Rule] = [
     startup.specs_differ,
     divergence.first_divergence,
     divergence.two_group_sizes,
+    divergence.skip_that_nccl_missed,
+    nccl_errors.failed_call,
     deaths.worker_gone,
     waiting.failed_collective,
     startup.never_completes,

@@ -15,7 +15,7 @@ from tracetui.diagnosis.frames import left_the_loop, places
 from tracetui.diagnosis.rules.crossing import Crossed, Crossings
 from tracetui.diagnosis.snapshot import Snapshot
 from tracetui.events import types as ev
-from tracetui.events.kinds import FindingKind, MilestoneKind, Severity, SiteKind
+from tracetui.events.kinds import FindingKind, Implementation, MilestoneKind, Severity, SiteKind
 from tracetui.events.types import Site, Span
 from tracetui.model.live import Collective
 
@@ -59,6 +59,14 @@ class Divergence(Mismatch):
 class TwoGroupSizes(Mismatch):
     group_key: int
     established: int
+
+
+@dataclass(kw_only=True)
+class PairedWrongly(Mismatch):
+    """Members skipped a collective, and NCCL completed it for the others with whatever those launched next."""
+
+    skips: list[Span]
+    steps_before: int
 
 
 def _sides(job: Snapshot, collective: Collective) -> list[list[Span]]:
@@ -181,3 +189,25 @@ def two_group_sizes(job: Snapshot) -> Iterator[TwoGroupSizes]:
                 group_key=key,
                 established=established,
             )
+
+
+def _really_skipped(job: Snapshot, skip: Span) -> bool:
+    """Lost lines look like a skip, and so does an asynchronous call that returns before its collective begins."""
+    later = job.model.collectives.get(skip.key)
+    return not job.owner(skip).gap_at and not (later and skip.track in later.rows)
+
+
+def skip_that_nccl_missed(job: Snapshot) -> Iterator[PairedWrongly]:
+    """NCCL pairs by the order of launches alone. No pairing is trusted after the first."""
+    for collective in sorted(job.own(job.model.completed_despite_skips), key=lambda collective: collective.began):
+        spans = collective.spans
+        skips = [Span(*row) for row in collective.rows.values() if row[ev.STATUS] == ev.SKIPPED]
+        in_nccl = all(job.site(span).implementation == Implementation.NCCL for span in spans)
+        if in_nccl and all(_really_skipped(job, skip) for skip in skips):
+            yield PairedWrongly(
+                kind=FindingKind.SKIPPED_COLLECTIVE,
+                **job.about(spans, map(job.lane, skips)),
+                skips=skips,
+                steps_before=collective.skipped_after or 0,
+            )
+            return

@@ -118,6 +118,6 @@ def idle_replicas(job: Snapshot) -> Iterator[IdleReplicas]:
 
 def troubled_gpus(job: Snapshot) -> Iterator[TroubledGpu]:
     for gpu in gpu_troubles(job, job.layout.replicas):
-        if gpu.broken or gpu.always_throttled:
+        if gpu.has_hardware_errors or gpu.always_throttled:
             began = gpu_samples(job, gpu.lane)[0].t
             yield TroubledGpu(kind=FindingKind.GPU_TROUBLE, began=began, scope=frozenset([str(gpu.lane)]), gpu=gpu)

@@ -8,8 +8,9 @@ from dataclasses import dataclass
 
 from tracetui.diagnosis import thresholds
 from tracetui.diagnosis.facts import Fact, Note
-from tracetui.diagnosis.gpu_state import GpuTrouble, NcclHang, gpu_troubles, nccl_hang, xla_warning
+from tracetui.diagnosis.gpu_state import GpuTrouble, gpu_troubles, xla_warning
 from tracetui.diagnosis.occupation import Occupation, Symptoms, is_at_work, is_transferring, occupation_of, symptoms_of
+from tracetui.diagnosis.rules import transport
 from tracetui.diagnosis.snapshot import Snapshot
 from tracetui.events import types as ev
 from tracetui.events.kinds import FindingKind, MilestoneKind, OccupationKind, Role, SiteKind
@@ -27,7 +28,6 @@ class Standstill(Fact):
     """For each, the replica's turn in strategy.run that it is in."""
     symptoms: Symptoms
     xla_warning: str
-    nccl: NcclHang | None
     gpus: list[GpuTrouble]
 
 
@@ -60,27 +60,29 @@ def _quiet_since(job: Snapshot, members: list[Member]) -> int:
     # What other threads do is no progress of an open step's.
     steps = [span for span in spans if span.flags & ev.STEP]
     progress = max(job.progress.step, job.progress.collective) if steps else job.progress.anything
-    return max([progress, *(span.begin for span in steps or spans), *(member.gap_at for member in members)])
+    return max(
+        [progress, *(span.start or span.begin for span in steps or spans), *(member.gap_at for member in members)]
+    )
 
 
 def _patience(job: Snapshot, member: Member) -> float:
     activities = job.activities(member)
-    if job.inside(member, SiteKind.STARTUP):
+    if job.inside(member, SiteKind.STARTUP) or job.now < job.nccl_patience_ends(member):
         return math.inf
     if exiting := member.milestones.get(MilestoneKind.EXITING):
-        return math.inf if member.busy or job.now - exiting.t < thresholds.TIME_TO_EXIT else 0
+        return math.inf if job.busy(member) or job.now - exiting.t < thresholds.TIME_TO_EXIT else 0
     if activities:
         usual = max(job.preparing(member), *(job.threshold(span.site, member) for span in activities))
         # A call that keeps the CPU busy may just be long, unless it has been seen to be short.
         looping = job.model.progress_of[member.id].collective > activities[0].begin
-        unknown = member.busy and not looping and job.model.calls[activities[0].site] < thresholds.WARM_UP_STEPS
+        unknown = job.busy(member) and not looping and job.model.calls[activities[0].site] < thresholds.WARM_UP_STEPS
         return max(usual, thresholds.WHILE_PREPARING) if unknown else usual
     # Idling is normal in a notebook, and before training.
     interactive = any(started.interactive for started in job.roster.jobs) and not any(job.model.activities())
     if not member.stopped and (interactive or not job.model.steps(member)):
         return math.inf
     usual = job.threshold(-job.model.progress_of[member.id].site, member)
-    return max(usual, thresholds.BEFORE_LEARNING) if member.busy else usual
+    return max(usual, thresholds.BEFORE_LEARNING) if job.busy(member) else usual
 
 
 def _polls(job: Snapshot, occupation: Occupation) -> bool:
@@ -95,7 +97,7 @@ def _is_stuck(job: Snapshot, occupation: Occupation, peers_wait: bool) -> bool:
     member, kind, vitals = occupation.member, occupation.kind, occupation.member.vitals
     if kind in _STUCK or occupation.child:
         return True
-    if member.busy or member.starved or is_at_work(job, member):
+    if job.busy(member) or job.starved(member) or is_at_work(job, member):
         return False
     if kind == OccupationKind.SLEEP:
         return peers_wait and _polls(job, occupation)
@@ -124,23 +126,21 @@ def no_progress(job: Snapshot) -> Iterator[Fact]:
             kind, symptoms = FindingKind.LONG_PAUSE, symptoms_of(job, members[0])
             yield Pause(kind=kind, began=began, scope=job.everyone, occupations=occupations, symptoms=symptoms)
             return
-    elif any(member.busy and not job.activities(member) for member in members):
+    elif any(job.busy(member) and not job.activities(member) for member in members):
         return  # the others may be waiting for its result
-    if stuck := _stuck_servers(job, members, began):
+    if stuck := _stuck_servers(job, members, began) or transport.stuck_call(job, members, began):
         yield stuck
         return
     members = members[: thresholds.MOST_PARTIES]
-    xla, nccl = xla_warning(members), nccl_hang(members, [])
-    kind = FindingKind.NCCL_HANG if nccl else FindingKind.NO_PROGRESS
+    xla = xla_warning(members)
     yield Standstill(
-        kind=FindingKind.XLA_HANG if xla else kind,
+        kind=FindingKind.XLA_HANG if xla else FindingKind.NO_PROGRESS,
         began=began,
         scope=job.everyone,
         occupations=[occupation_of(job, member) for member in members],
         turns=[job.inside(member, SiteKind.TURN) for member in members],
         symptoms=symptoms_of(job, members[0]),
         xla_warning=xla,
-        nccl=nccl,
         gpus=gpu_troubles(job, (lane for member in members for lane in job.layout.lanes_of(member.worker))),
     )
 

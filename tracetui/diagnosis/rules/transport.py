@@ -4,12 +4,17 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from tracetui.diagnosis.facts import CollectiveFact
-from tracetui.diagnosis.gpu_state import GpuTrouble, NcclHang, NcclStage, gpu_troubles, nccl_hang
+from tracetui.diagnosis.facts import CollectiveFact, Fact
+from tracetui.diagnosis.gpu_state import GpuTrouble, gpu_troubles, xla_warning
+from tracetui.diagnosis.nccl_state import NcclStage, NcclUse, nccl_stage, nccl_use
 from tracetui.diagnosis.occupation import Occupation, occupation_of
 from tracetui.diagnosis.snapshot import Snapshot
 from tracetui.events import types as ev
-from tracetui.events.kinds import FindingKind, Severity
+from tracetui.events.kinds import FindingKind, Implementation, MilestoneKind, OccupationKind, Severity, SiteKind
+from tracetui.model.roster import Member
+
+_ENDS_FOR_ALL_AT_ONCE = (SiteKind.ALL_REDUCE, SiteKind.ALL_GATHER, SiteKind.REDUCE_SCATTER, SiteKind.ALL_TO_ALL)
+_IN_A_CALL = (OccupationKind.IN_STEP, OccupationKind.FIRST_CALL, OccupationKind.STARVED)
 
 
 @dataclass(kw_only=True)
@@ -18,23 +23,116 @@ class Unfinished(CollectiveFact):
 
     blamed: list[ev.Span]
     stopped: list[Occupation]
-    nccl: NcclHang | None
+    stage: NcclStage | None
+    nccl: NcclUse | None
     gpus: list[GpuTrouble]
+
+
+@dataclass(kw_only=True)
+class StuckCall(Fact):
+    """Calls stuck in NCCL where it logs no collective: in code that XLA compiled, or in NcclAllReduce's set-up."""
+
+    site: ev.Site
+    """The first collective in them, or else the call."""
+    inside: list[Member]
+    elsewhere: list[Occupation]
+    """Of the members that have not got that far."""
+    still_in_set_up: list[Member]
+    """While others have finished theirs."""
+    stage: NcclStage
+    nccl: NcclUse
+    xla_warning: str
+    gpus: list[GpuTrouble]
+
+
+def _left_in_set_up(job: Snapshot, members: list[Member]) -> list[Member]:
+    """Set-up waits for every member, so being in it proves nothing until all the others have finished theirs."""
+    still_in = [member for member in members if job.sets_up_nccl(member)]
+    if len(still_in) != 1 or len(members) == 1:
+        return []
+    began = still_in[0].reached(MilestoneKind.NCCL_INIT)
+    others = (member for member in members if member not in still_in)
+    return still_in if all(member.reached(MilestoneKind.NCCL_READY) > began for member in others) else []
+
+
+def _order_has_slipped(job: Snapshot, group: int) -> bool:
+    """Some finished a collective that others never entered. After that, one key is not one NCCL kernel."""
+    collectives = (collective for key, collective in job.model.collectives.items() if key[0] == group)
+    return any(c.ended == len(c.rows) < c.size and c.spans for c in collectives)
+
+
+def _singled_out(job: Snapshot, spans: list[ev.Span], stage: NcclStage) -> list[ev.Span]:
+    still_in = [span for span in spans if span.status != ev.DONE]
+    if stage == NcclStage.SET_UP:
+        late = _left_in_set_up(job, list(dict.fromkeys(map(job.owner, spans))))
+        return [span for span in spans if job.owner(span) in late]
+    if stage == NcclStage.LAUNCH:
+        behind = [span for span in still_in if span.status != ev.NCCL_LAUNCHED]
+        return behind if len(behind) < len(spans) else []
+    if len(still_in) == len(spans) or job.site(spans[0]).kind not in _ENDS_FOR_ALL_AT_ONCE:
+        return []
+    # A GPU that is stuck may hold up its neighbours in the ring, so of several, any may be the cause.
+    one_worker = still_in == [span for span in spans if job.owner(span) is job.owner(still_in[0])]
+    return still_in if (len(still_in) == 1 or one_worker) and not _order_has_slipped(job, spans[0].group) else []
 
 
 def unfinished(job: Snapshot, spans: list[ev.Span], severity: Severity) -> Unfinished:
     members = list(dict.fromkeys(map(job.owner, spans)))
-    still_in = [span for span in spans if span.status != ev.DONE]
-    nccl, gpus = nccl_hang(members, still_in), gpu_troubles(job, map(job.lane, spans))
+    stage = nccl_stage(job, members, [span for span in spans if span.status != ev.DONE])
+    gpus = gpu_troubles(job, map(job.lane, spans))
     kind, blamed = FindingKind.TRANSPORT, []
     if stopped := [occupation_of(job, member) for member in members if member.stopped]:
         kind, blamed = FindingKind.STOPPED_MEMBER, [span for span in spans if job.owner(span).stopped]
     elif broken := {gpu.lane for gpu in gpus if gpu.broken}:
         kind, blamed = FindingKind.GPU_FAULT, [span for span in spans if job.lane(span) in broken]
-    elif nccl:
-        kind = FindingKind.NCCL_HANG
-        if nccl.stage == NcclStage.LAUNCH:
-            blamed = [span for span in still_in if span.status != ev.NCCL_LAUNCHED]
+    elif stage:
+        kind, blamed = FindingKind.NCCL_HANG, _singled_out(job, spans, stage)
     return Unfinished(
-        kind=kind, severity=severity, **job.about(spans), blamed=blamed, stopped=stopped, nccl=nccl, gpus=gpus
+        kind=kind,
+        severity=severity,
+        **job.about(spans),
+        blamed=blamed,
+        stopped=stopped,
+        stage=stage,
+        nccl=nccl_use(job, members, job.site(spans[0])) if stage else None,
+        gpus=gpus,
+    )
+
+
+def _is_in_nccl(job: Snapshot, member: Member) -> bool:
+    if not job.activities(member) or not (job.sets_up_nccl(member) or job.waits_for_gpu(member)):
+        return False
+    return occupation_of(job, member).kind in _IN_A_CALL
+
+
+def stuck_call(job: Snapshot, members: list[Member], began: int) -> StuckCall | None:
+    """For a standstill in which no collective is pending."""
+    inside = [member for member in members if _is_in_nccl(job, member)]
+    if not inside:
+        return None
+    call = job.site(job.inside(inside[0], SiteKind.CALL, SiteKind.SESSION) or job.activities(inside[0])[-1])
+    site = next((inner for inner in map(job.roster.site, call.copies) if not inner.copy), call)
+    stage = nccl_stage(job, inside, []) or NcclStage.TRANSFER
+    elsewhere = [
+        occupation_of(job, member) for member in members if member not in inside and job.observed(member.worker)
+    ]
+    gpus = gpu_troubles(job, (lane for member in members for lane in job.layout.lanes_of(member.worker)))
+    if not elsewhere and any(gpu.broken for gpu in gpus):
+        kind = FindingKind.GPU_FAULT
+    elif stage == NcclStage.TRANSFER or site.implementation == Implementation.XLA:
+        kind = FindingKind.XLA_HANG
+    else:
+        kind = FindingKind.NCCL_HANG
+    return StuckCall(
+        kind=kind,
+        began=began,
+        scope=job.everyone,
+        site=site,
+        inside=inside,
+        elsewhere=elsewhere,
+        still_in_set_up=_left_in_set_up(job, inside),
+        stage=stage,
+        nccl=nccl_use(job, members, site),
+        xla_warning=xla_warning(members),
+        gpus=gpus,
     )

@@ -120,6 +120,8 @@ def _overdue(job: Snapshot, spans: list[Span], missing: Sequence[Lane]) -> bool:
     if waited < job.threshold(first.site, job.owner(first), first.group):
         return False
     members = [job.workers[lane.worker] for lane in missing if lane.worker in job.workers]
+    if job.now < max(map(job.nccl_patience_ends, members or set(map(job.owner, spans)))):
+        return False
     return waited >= min(map(job.preparing, members), default=0)
 
 

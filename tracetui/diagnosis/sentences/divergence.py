@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from tracetui.diagnosis import wording
 from tracetui.diagnosis.frames import cited, places
-from tracetui.diagnosis.rules.divergence import Difference, Divergence, TwoGroupSizes
-from tracetui.diagnosis.sentences.narrator import SAME_STEPS, Narrator, Words, words_for
+from tracetui.diagnosis.rules.divergence import Difference, Divergence, PairedWrongly, TwoGroupSizes
+from tracetui.diagnosis.sentences.narrator import SAME_BRANCH, SAME_STEPS, Narrator, Words, words_for
 from tracetui.events import types as ev
 from tracetui.events.kinds import FindingKind, Purpose
 
@@ -111,4 +111,20 @@ def _two_group_sizes(fact: TwoGroupSizes, say: Narrator) -> Words:
         f"{say.at(first)}, but that key already names a group of {fact.established}",
         _SAME_SIZE,
         say.in_collective(fact.spans, "ran"),
+    )
+
+
+@words_for.register
+def _paired_wrongly(fact: PairedWrongly, say: Narrator) -> Words:
+    first, skipping = fact.spans[0], wording.listed(say.members(fact.skips))
+    return Words(
+        f"{skipping} skipped {say.label(first)}{say.at(first)} after {wording.plural(fact.steps_before, 'step')}, "
+        f"yet it completed on {wording.listed(say.members(fact.spans))}, so results are wrong from then on",
+        SAME_BRANCH,
+        say.in_collective(fact.skips, "skipped"),
+        say.in_collective(fact.spans, "ran"),
+        [
+            f"It is {say.describe(first)}.",
+            f"NCCL pairs collectives by the order of their launches alone, so it met the next one of {skipping}.",
+        ],
     )

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from tracetui.diagnosis import thresholds
 from tracetui.diagnosis.facts import CollectiveFact, Incident
 from tracetui.diagnosis.rules.deaths import Death
-from tracetui.diagnosis.sentences import deaths, divergence, hangs, notes, startup, waiting  # noqa: F401 (they register)
+from tracetui.diagnosis.sentences import deaths, divergence, hangs, nccl, notes, startup, waiting  # noqa: F401 (they register)
 from tracetui.diagnosis.sentences.narrator import Narrator, Words, words_for
 from tracetui.events.types import LEFT_OUT, Finding, HarmlessWords, Party
 from tracetui.model.roster import Roster

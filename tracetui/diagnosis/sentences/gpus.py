@@ -1,29 +1,28 @@
-"""The words for a GPU's trouble, and for a hang in NCCL."""
+"""The words for a GPU's trouble."""
 
 from __future__ import annotations
 
 from tracetui.diagnosis import wording
-from tracetui.diagnosis.gpu_state import GpuTrouble, NcclHang, NcclStage
+from tracetui.diagnosis.gpu_state import APPLICATION_XIDS, GpuTrouble
 
-STAGES = {NcclStage.SET_UP: "communicator set-up", NcclStage.LAUNCH: "launch", NcclStage.TRANSFER: "transfer"}
-_FIRST_USE = "This is the job's first use of NCCL; calls that worked before it were plain copies or rings."
-_EXPERIMENTS = (
-    "To narrow it down: run with NCCL_DEBUG=INFO; try NCCL_P2P_DISABLE=1, since broken peer-to-peer is a "
-    "common cause; run a plain float32 all-reduce first; or avoid NCCL with "
-    "cross_device_ops=tf.distribute.ReductionToOneDevice()."
-)
+BROKEN_GPU_ADVICE = "Look for Xid lines in that host's kernel log, and run the job without that GPU."
 _MOST_GPUS = 8
 
 
-def nccl_advice(hang: NcclHang) -> str:
-    return f"{_FIRST_USE} {_EXPERIMENTS}" if hang.first_use else _EXPERIMENTS
+def _xids(xids: list[int]) -> str:
+    named = (f"{xid} (a program's error, not the hardware's)" if xid in APPLICATION_XIDS else str(xid) for xid in xids)
+    return f"Xid {wording.listed(named)}"
 
 
 def trouble(gpu: GpuTrouble) -> str:
     signs = [f"is {gpu.fault}"] if gpu.fault else []
-    signs += [f"reported Xid {xid}" for xid in gpu.xids]
+    if gpu.xids:
+        signs.append(f"reported {_xids(gpu.xids)}")
+    if gpu.older_xids:
+        signs.append(f"reported {_xids(gpu.older_xids)} earlier")
     if gpu.ecc_errors:
-        signs.append(f"has {wording.plural(gpu.ecc_errors, 'uncorrected ECC error')}")
+        errors = wording.plural(gpu.ecc_errors, "uncorrected ECC error")
+        signs.append(f"has {errors}" if gpu.ecc_is_new else f"has {errors} from earlier")
     if gpu.throttles:
         signs.append(f"is throttled ({', '.join(gpu.throttles)})")
     if gpu.spinning:

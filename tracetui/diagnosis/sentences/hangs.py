@@ -5,7 +5,7 @@ from __future__ import annotations
 from tracetui.diagnosis import wording
 from tracetui.diagnosis.rules.standstill import Standstill, StuckServers
 from tracetui.diagnosis.rules.transport import Unfinished
-from tracetui.diagnosis.sentences import gpus, occupations
+from tracetui.diagnosis.sentences import gpus, nccl, occupations
 from tracetui.diagnosis.sentences.narrator import Narrator, Words, words_for
 from tracetui.events import types as ev
 from tracetui.events.kinds import FindingKind, Severity
@@ -20,9 +20,9 @@ def _unfinished(fact: Unfinished, say: Narrator) -> Words:
         advice = occupations.advice(fact.stopped[0].member.worker, fact.stopped[0])
     elif fact.kind == FindingKind.GPU_FAULT:
         cause = f"the GPU of {wording.listed(str(say.lane(span)) for span in fact.blamed)} has a fault"
-        advice = "Look for Xid lines in that host's kernel log, and run the job without that GPU."
-    elif fact.nccl:
-        cause, advice = f"it is stuck in NCCL's {gpus.STAGES[fact.nccl.stage]}", gpus.nccl_advice(fact.nccl)
+        advice = gpus.BROKEN_GPU_ADVICE
+    elif fact.stage and fact.nccl:
+        cause, advice = nccl.cause_and_advice(fact, fact.stage, fact.nccl, say)
     elif len(hosts) > 1:
         cause = f"a transport fault between {wording.listed(hosts)}"
         advice = "No member is late, so check the network between these hosts: links, firewalls and MTU."
@@ -30,13 +30,14 @@ def _unfinished(fact: Unfinished, say: Narrator) -> Words:
         cause = "the transport is stuck"
         advice = "No member is late. Check the connections between the workers, and take native stacks."
     waited = say.since(max(span.begin for span in spans))
+    warnings = nccl.warnings(fact.nccl, say) if fact.nccl else []
     outcome = "failed" if fact.severity == Severity.FAILURE else f"has not finished in {waited}"
     return Words(
         f"all {len(spans)} members entered {say.label(spans[0])}, and it {outcome}: {cause}",
         advice,
         say.in_collective(blamed, "holds up"),
         say.in_collective(span for span in spans if span.status != ev.DONE and span not in blamed),
-        [f"It is {say.describe(spans[0])}.", *gpus.evidence(fact.gpus)],
+        [f"It is {say.describe(spans[0])}.", *warnings, *gpus.evidence(fact.gpus)],
     )
 
 
@@ -49,9 +50,6 @@ def _standstill(fact: Standstill, say: Narrator) -> Words:
         summary = f"an XLA collective has been stuck for {waited}"
         advice = "Not every device reached it. Run once with jit_compile=False, which shows who is missing."
         evidence.insert(0, f"XLA: {say.quote(fact.xla_warning)}")
-    elif fact.nccl:
-        summary = f"the step has been stuck in NCCL's {gpus.STAGES[fact.nccl.stage]} for {waited}"
-        advice = gpus.nccl_advice(fact.nccl)
     if len(fact.turns) == 1 and fact.turns[0]:
         summary = f"{say.name(say.lane(fact.turns[0]))} has held up strategy.run for {waited}"
     culprits = [

@@ -21,6 +21,10 @@ SAME_STEPS = (
     "Make every worker take the same number of steps: fix the count in advance, repeat the dataset, or "
     "iterate over strategy.experimental_distribute_dataset, which pads the shorter workers."
 )
+SAME_BRANCH = (
+    "The collective is inside a branch or loop whose condition differs between workers. Move it out of the "
+    "branch, or all-reduce the condition first, so that all workers decide alike."
+)
 _WAITS_IN = {
     SiteKind.STARTUP: "waits for the cluster to start",
     SiteKind.COORDINATOR: "waits for its workers",

@@ -7,7 +7,7 @@ from tracetui.diagnosis.facts import CollectiveFact
 from tracetui.diagnosis.frames import cited
 from tracetui.diagnosis.rules.waiting import Absent, Different, Leaderless, Skipped, Unobserved
 from tracetui.diagnosis.sentences import gpus, occupations
-from tracetui.diagnosis.sentences.narrator import SAME_STEPS, Narrator, Words, words_for
+from tracetui.diagnosis.sentences.narrator import SAME_BRANCH, SAME_STEPS, Narrator, Words, words_for
 from tracetui.events import types as ev
 from tracetui.events.kinds import Severity
 
@@ -70,8 +70,7 @@ def _skipped(fact: Skipped, say: Narrator) -> Words:
     moved_on = f" and went on to {say.label(fact.now_in)}" if fact.now_in else ""
     return Words(
         f"{wording.listed(names)} skipped {say.label(fact.spans[0])}{moved_on}; {_who_waits(fact, say)}",
-        "The collective is inside a branch or loop whose condition differs between workers. Move it out of the "
-        "branch, or all-reduce the condition first, so that all workers decide alike.",
+        SAME_BRANCH,
         say.in_collective(fact.skips, "skipped"),
         say.in_collective(fact.spans),
         [_arrived(fact, say), f"On {names[0]}, the function that holds it returned without running it."],

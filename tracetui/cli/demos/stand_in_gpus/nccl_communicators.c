@@ -48,6 +48,7 @@ static void *finish_set_up(void *data) {
 }
 
 ncclResult_t ncclGroupStart(void) {
+    log_call();
     group_depth++;
     return ncclSuccess;
 }

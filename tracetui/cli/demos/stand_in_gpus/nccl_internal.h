@@ -52,6 +52,7 @@ bool barrier(ncclComm_t comm); /* false if the communicator was aborted */
 void connect_ring(ncclComm_t comm);
 
 /* nccl_log.c */
+void log_call(void);
 void log_version(void);
 void log_info(int subsystems, int gpu, const char *format, ...);
 void log_warning(int gpu, const char *message);

@@ -88,6 +88,9 @@ static bool is_logged(Level needed) {
     return level >= needed;
 }
 
+/* NCCL traces each call. That is not copied here, but it counts as a first message. */
+void log_call(void) { is_logged(LEVEL_INFO); }
+
 void log_info(int subsystems, int gpu, const char *format, ...) {
     if (!is_logged(LEVEL_INFO)) return;
     if (subsystems != SUBSYSTEM_ALL && !(subsystems & wanted_subsystems)) return;
