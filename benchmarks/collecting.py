@@ -11,9 +11,7 @@ from tracetui.collector.source_code import Sources
 from tracetui.collector.spool.parser import SpoolParser
 from tracetui.collector.spool.site_ids import SiteIds
 from tracetui.events import types as ev
-from tracetui.job.log_modules import wanted_log_modules
 from tracetui.job.paths import create_private
-from tracetui_probes.native_log import MessageFilter
 
 
 def _step(t, first_key, replicas, collectives):
@@ -36,7 +34,7 @@ def _rate(folder, replicas, collectives):
     t, steps = ev.now(), 1_000_000 // (4 * replicas * collectives + 2)
     engine = Engine(create_private(Path(folder) / f"{replicas}-{collectives}"), 2**40, 0, print)
     engine.add(ev.Process(t=t, process=1, host="", pid=1, traced=True))
-    parser = SpoolParser(SiteIds(1, engine.add, Sources(engine.add, "/")), MessageFilter(0, list(wanted_log_modules())))
+    parser = SpoolParser(SiteIds(1, engine.add, Sources(engine.add, "/")))
     sites = [
         {"kind": "call", "devices": [f"CPU:{n}" for n in range(replicas)]},
         {"kind": "all-reduce", "size": replicas},

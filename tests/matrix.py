@@ -1,4 +1,4 @@
-"""Run test_versions.py with each supported TensorFlow: `uv run tests/matrix.py [NAME...]`."""
+"""Run test_versions.py and test_differential.py with each supported TensorFlow: `uv run tests/matrix.py [NAME...]`."""
 
 import os
 import shutil
@@ -39,7 +39,8 @@ def passes(name):
     with tempfile.TemporaryDirectory() as folder:
         python = make_environment(f"{folder}/env", version)
         subprocess.run(["uv", "pip", "install", "-q", "--python", python, *packages, NUMPY], check=True)
-        tests = [sys.executable, "-m", "pytest", "-q", "--tb=short", Path(__file__).with_name("test_versions.py")]
+        files = [Path(__file__).with_name(name) for name in ("test_versions.py", "test_differential.py")]
+        tests = [sys.executable, "-m", "pytest", "-q", "--tb=short", *files]
         return subprocess.run(tests, env=os.environ | {"JOB_PYTHON": python}).returncode == 0
 
 

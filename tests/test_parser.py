@@ -16,7 +16,7 @@ from tracetui.collector.spool.parser import SpoolParser
 from tracetui.collector.spool.site_ids import SiteIds
 from tracetui.events import types as ev
 from tracetui.job.log_modules import wanted_log_modules
-from tracetui_probes.native_log import MessageFilter
+from tracetui_probes.messages import BANNER, MessageFilter
 
 HIDDEN_MODULES = list(wanted_log_modules())
 
@@ -42,9 +42,9 @@ def declare(kind, /, **fields):
     return b"\x1eJ" + json.dumps({"type": kind, "t": T0, **fields}).encode() + b"\n"
 
 
-def parser_for(emit, level=0, visible_gpus=""):
+def parser_for(emit, visible_gpus=""):
     ids = SiteIds(1, emit, Sources(emit, "/"))
-    return SpoolParser(ids, MessageFilter(level, HIDDEN_MODULES), visible_gpus)
+    return SpoolParser(ids, visible_gpus)
 
 
 @given(
@@ -60,7 +60,8 @@ def test_interleaved_ops_pair_up_however_the_spool_is_cut(style, ops, random):
         lines.append(style(T0 + len(lines), stage(queues[key].pop(0), f"CPU:{device}", instance)))
         queues = {key: rest for key, rest in queues.items() if rest}
     parser, cut = parser_for(events.append), random.randint(0, len(lines))
-    assert parser.feed(b"".join(lines[:cut]), T0) + parser.feed(b"".join(lines[cut:]), T0) == b""
+    parser.feed(b"".join(lines[:cut]), T0)
+    parser.feed(b"".join(lines[cut:]), T0)
     devices = {event.id: event.device for event in events if isinstance(event, ev.Track)}
     spans = [ev.Span(*row) for row in parser.spans.rows]
     expected = {
@@ -91,7 +92,7 @@ PIECES = [
 def test_nothing_in_a_spool_stops_the_collector(tmp_path_factory, pieces):
     job = Simulated(tmp_path_factory.mktemp("job") / "job.ttrace", workers=1)
     parser = parser_for(job.add)
-    assert b"\x1e" not in parser.feed(b"".join(pieces), T0)
+    parser.feed(b"".join(pieces), T0)
     parser.spans.cut(T0)
     job.engine.add_spans(parser.spans.rows)
     job.after(1)
@@ -99,11 +100,23 @@ def test_nothing_in_a_spool_stops_the_collector(tmp_path_factory, pieces):
 
 
 @pytest.mark.parametrize("level, shown", [(0, "IWE"), (1, "WE"), (2, "E"), (3, "")])
-def test_the_user_sees_what_their_level_would_show(level, shown):
-    messages = {severity: absl(T0, "first\nsecond", "other", severity) for severity in "IWE"}
-    failed = absl(T0, stage("done", "CPU:0", 1).replace("OK", "INTERNAL: it\nruns on"))
-    text = b"".join(message + failed for message in messages.values())
-    assert parser_for(lambda event: None, level).feed(text, T0) == b"".join(messages[severity] for severity in shown)
+@pytest.mark.parametrize("style", [absl, tsl])
+def test_the_user_sees_what_their_level_would_show_however_the_spool_is_cut(style, level, shown):
+    messages = {severity: style(T0, "first\n\nthird", "other", severity) for severity in "IWE"}
+    failed = style(T0, stage("done", "CPU:0", 1).replace("OK", "INTERNAL: it\nruns on"))
+    routine = style(T0, stage("done", "CPU:0", 1))
+    others = routine + b"no message\n\x1eL 2 1 0\nunfinished" + routine
+    lines = (b"".join(message + failed for message in messages.values()) + others).splitlines(keepends=True)
+    for cut in range(len(lines)):
+        user = MessageFilter(level, HIDDEN_MODULES)
+        seen = user.shown(b"".join(lines[:cut])) + user.shown(b"".join(lines[cut:]))
+        assert seen == b"".join(messages[severity] for severity in shown) + b"no message\nunfinished"
+
+
+def test_absls_banner_waits_for_a_message_that_is_shown():
+    user, warning = MessageFilter(0, HIDDEN_MODULES), absl(T0, "careful", severity="W")
+    assert user.shown(BANNER + absl(T0, "verbose")) == b""
+    assert MessageFilter.decode(user.encode()).shown(warning * 2) == BANNER + warning * 2
 
 
 CREATED = "Created nccl Communicator with num_global_devices = 4 num_local_devices = 4 communicator_key ="
@@ -119,7 +132,7 @@ def test_a_synthetic_stuck_xla_rendezvous_is_recognised(tmp_path):
         "[id=0] This thread has been waiting for `first call to collective operation` for 20 seconds and may be stuck."
     )
     line = absl(job.now, warning, "rendezvous", "E")
-    assert parser_for(job.add).feed(line, job.now) == line
+    parser_for(job.add).feed(line, job.now)
     assert [finding.kind for finding in job.after(7)] == ["xla-hang"]
 
 
@@ -130,7 +143,7 @@ def test_a_replica_is_matched_to_the_gpu_that_the_job_sees(visible, address):
         "Created device /job:localhost/replica:0/task:0/device:GPU:2 with 9 MB memory:  -> device: 1, name: "
         "A100, pci bus id: 0000:4E:00.0, compute capability: 8.0"
     )
-    parser_for(events.append, 3, visible).feed(absl(T0, created, "gpu_device"), T0)
+    parser_for(events.append, visible).feed(absl(T0, created, "gpu_device"), T0)
     assert [(event.device, event.address) for event in events] == [("GPU:2", address)]
 
 

@@ -240,7 +240,7 @@ def test_recording_goes_on_after_a_fault_in_diagnosis(tmp_path, monkeypatch, cap
 def test_reading_uses_nothing_that_is_particular_to_linux(hang):
     source = """
 import os, signal, socket, sys
-sys.modules.update(dict.fromkeys(["resource", "psutil", "zmq", "tracetui.collector", "tracetui_probes.spool"]))
+sys.modules.update(dict.fromkeys(["resource", "psutil", "zmq", "tracetui.collector", "tracetui_probes.libc"]))
 del os.O_PATH, os.pread, os.pwrite, signal.SIGRTMAX, signal.SIGUSR1, signal.SIGHUP, socket.SO_PEERCRED
 import tracetui.cli.commands.view, tracetui.analysis.merge, tracetui.cli.app
 tracetui.cli.app.main()

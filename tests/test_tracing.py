@@ -236,6 +236,7 @@ def test_a_script_that_sets_its_own_log_level_and_task(jobs):
         f"""
         import os, subprocess, sys
         os.environ["TF_CPP_MIN_LOG_LEVEL"] = "3"
+        os.environ["TF_ENABLE_ONEDNN_OPTS"] = "0"  # its message comes before the level is read
         os.environ["TF_CONFIG"] = {[tf_config(addresses, 0), tf_config(addresses, 1)]!r}[int(sys.argv[1])]
         from setups import *
         step = all_reduce_step(two_replicas())

@@ -5,6 +5,7 @@ import re
 import resource
 import shutil
 import signal
+import subprocess
 import sys
 
 import pytest
@@ -55,7 +56,7 @@ TRAINING = """
 
 
 def messages(stderr):
-    """TensorFlow's lines come by another way than Python's, so their order may differ."""
+    """TensorFlow's lines come a little late, so their order may differ."""
     lines = (line.rstrip() for line in stderr.splitlines() if not line.startswith("tracetui: "))
     return sorted(re.sub(r"^([IWEF])\d{4} [\d:.]+ +\d+|0x\w+|\S*(traced|plain)/\S*", r"\1", line) for line in lines)
 
@@ -118,31 +119,82 @@ def test_the_collector_is_killed(jobs):
     assert run.report()["state"] == "cut short"
 
 
-def test_the_collector_is_stopped_so_events_are_lost_counted_and_blamed_on_nobody(jobs):
-    run = jobs.trace(LATE_MESSAGE.replace("two_replicas()))", "two_replicas()), 0)"))
-    run.wait_for_steps()
-    worker, collector = run.worker(), run.collector()
-    spool = next(
-        f"/proc/{worker.pid}/fd/{fd}"
-        for fd in os.listdir(f"/proc/{worker.pid}/fd")
-        if "tracetui-spool" in os.path.realpath(f"/proc/{worker.pid}/fd/{fd}")
+def test_under_ulimit_f_a_stopped_collector_loses_events_counts_them_and_blames_nobody(jobs):
+    run = jobs.trace(
+        """
+        import resource, signal
+        from setups import *
+        resource.setrlimit(resource.RLIMIT_FSIZE, (64 << 10, 64 << 10))
+        signal.signal(signal.SIGXFSZ, signal.SIG_DFL)
+        import tensorflow as tf
+        step = all_reduce_step(two_replicas())
+        steps = run_until("stopped", step) + len([step() for _ in range(2000)])  # more than its spool holds
+        print(steps, flush=True)
+        print(steps + run_until("finish", step))
+        tf.raw_ops.Print(input=1, data=[], message="its own message")
+        """,
+        "--kill-after",
+        0,
     )
+    run.wait_for_steps()
+    collector = run.collector()
     collector.suspend()
-
-    def probe_has_taken_over():
-        with open(spool, "rb") as header:
-            return any(header.read(16)[8:])
-
-    run.wait(probe_has_taken_over)
+    run.tell("stopped")
+    run.wait(lambda: run.stdout)
     collector.resume()
     run.wait_on(lambda recording: recording.roster.dropped)
-    seen = counts(run.report())[0][0]
-    run.wait_for_steps(seen + 100)
-    assert os.stat(spool).st_blocks * 512 < 64 << 20
+    run.wait_for_steps(counts(run.report())[0][0] + 100)
     assert finishes_with_its_own_messages(run) > counts(run.report())[0][0]
     assert [finding.kind for finding in run.recording().roster.findings() if finding.kind != "straggler"] == [
         "lost-events"
     ]
+
+
+def test_what_was_written_outlives_sigkill_with_no_holes_punched_no_ptrace_grant_and_no_streams(jobs):
+    (jobs.folder / "refuse.c").write_text(
+        """
+        #include <stdlib.h>
+        int fallocate(void) { abort(); }
+        int memfd_create(void) { abort(); } /* as in glibc before 2.27 */
+        int prctl(int option) { if (option == 0x59616d61) abort(); return 0; } /* PR_SET_PTRACER */
+        """
+    )
+    subprocess.run(["cc", "-shared", "-fPIC", "-o", "refuse.so", "refuse.c"], cwd=jobs.folder, check=True)
+    write_script(
+        jobs.folder,
+        """
+        import signal
+        from setups import *
+        step = all_reduce_step(two_replicas())
+        step()
+        assert not any("tracetui" in os.path.realpath(f"/proc/self/fd/{n}").rpartition("/")[2] for n in range(3))
+        wait_for("stopped")
+        for _ in range(99):
+            step()
+        signal.raise_signal(signal.SIGKILL)
+        """,
+    )
+    run = jobs.run(["sh", "-c", f"LD_PRELOAD=./refuse.so exec {sys.executable} train.py <&- >&- 2>&-"])
+    run.wait_for_steps(1)
+    run.collector().suspend()  # the supervisor wakes it once the job has ended
+    run.tell("stopped")
+    assert run.finish() == -signal.SIGKILL
+    assert (counts(run.report()), run.report()["dropped_events"]) == ([(100, 100)] * 2, 0)
+
+
+def test_a_logger_that_cannot_be_diverted_stays_quiet_and_is_a_note(jobs):
+    run = jobs.complete(
+        """
+        from setups import *
+        from tracetui_probes.elf import LoadedLibrary
+        LoadedLibrary.slots = lambda *arguments: []
+        all_reduce_step(two_replicas())()
+        """
+    )
+    (note,) = run.recording().roster.findings()
+    assert (note.kind, "verbose log is off" in note.summary) == ("not-traced", True)
+    assert "collective_ops.cc" not in run.stderr
+    assert counts(run.report()) == [(1, 0)] * 2
 
 
 def test_the_disk_fills_and_the_socket_goes_away(jobs):
@@ -258,7 +310,10 @@ def test_another_librarys_last_words_pass_a_high_log_level_and_closed_descriptor
             os._exit(0)
         os.wait()
         libc = ctypes.CDLL(None)
-        libc.fputs(b"I0000 00:00:1799060587.651045 1 port.cc:1] hidden\\n", ctypes.c_void_p.in_dll(libc, "stderr"))
+        try:
+            tf.io.read_file("/hidden")
+        except tf.errors.NotFoundError:  # TensorFlow logs a warning too
+            pass
         getattr(libc, "__assert_fail")(b"the last words", b"decoder.c", 1, b"decode")
         """,
         env={"TF_CPP_MIN_LOG_LEVEL": 2},
@@ -291,3 +346,26 @@ def test_many_forks_a_busy_child_and_a_caught_error_leave_no_trace(jobs):
     roster = run.recording().roster
     assert [finding.kind for finding in roster.findings() if finding.kind != "long-pause"] == ["worker-exited"]
     assert [[error.message for error in member.errors] for member in roster.members.values()] == [[""]]
+
+
+def test_verbose_lines_of_a_raised_module_reach_the_spool_alone(jobs, gpus):
+    run = jobs.complete(
+        """
+        import tensorflow as tf
+        from tracetui_probes.connection import collector
+        from tracetui_probes.native_log import native_log
+        modules = {"cuda_stream": 2, "gpu_device": 2}
+        assert native_log.raise_levels(modules)
+        tf.config.list_logical_devices()
+        native_log.lower_levels(modules)
+        lowered = collector.spool.lines.end
+        tf.ones(2).numpy()
+        log = collector.spool.lines.read(0)
+        print(log.count(b"Created stream[0]"), b"cuda_stream.cc" in log, b"gpu_device.cc" in log[lowered:])
+        """,
+        env=gpus.machine(2),
+    )
+    plain = jobs.start([sys.executable, "-c", "import tensorflow as tf; tf.ones(2).numpy()"], env=gpus.machine(2))
+    assert (run.stdout, plain.finish()) == ("2 True False\n", 0)
+    assert run.stderr.count("Created device") == 2
+    assert messages(run.stderr) == messages(plain.stderr)

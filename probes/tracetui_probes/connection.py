@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import _thread
+import array
 import ctypes
 import faulthandler
 import json
@@ -10,29 +11,25 @@ import os
 import select
 import signal
 import socket
-import struct
 import threading
 import time
 import traceback
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from functools import partial
 from queue import SimpleQueue
 from typing import Callable
 
 from tracetui_probes import protocol
-from tracetui_probes.native_log import MessageFilter
-from tracetui_probes.spool import COLLECTOR, LOST, PROBE, Spool, libc, memory_file, out_of_the_way
+from tracetui_probes.libc import Descriptor, memory_file, out_of_the_way
+from tracetui_probes.native_log import native_log
+from tracetui_probes.spool import Spool, Stream, create_files
 from tracetui_probes.stack_dump import dump_stacks
 
-MOST_BACKLOG = 64 << 20
-PATIENCE_S = 5.0
-"""How long the collector may leave the spool unread before the probe empties it."""
-_PR_SET_PTRACER = 0x59616D61
-_UNBUFFERED = 2
 _STACK_SIGNAL = signal.SIGRTMAX - 3
+_POLL_MS = 50
 
-# Unlike os.write this keeps the GIL; winning it back from a busy thread would take 5 ms.
-_write = ctypes.PyDLL(None).write
+# This keeps the GIL; winning it back from a busy thread would take 5 ms.
+_fputs = ctypes.PyDLL(None).fputs
 
 
 def now() -> int:
@@ -43,154 +40,156 @@ def _encode(value: object) -> bytes:
     return json.dumps(value, ensure_ascii=False).encode(errors="replace")
 
 
+def _event_line(event_type: str, fields: dict[str, object]) -> bytes:
+    return protocol.JSON + _encode({"type": event_type, "t": now(), **fields}) + b"\n"
+
+
 class CollectorConnection:
-    """The spool, the socket, and a standby thread that answers the collector and stands in once it is gone."""
+    """The spool, the socket, and a standby thread that answers the collector and relays TensorFlow's messages."""
 
     def __init__(self) -> None:
         self.connected = False
         """False until the collector is reached, and once it is gone."""
-        self.resend = False
-        self._descriptor = -1
-        self._declared: list[tuple[bytes, bool]] = []
-        self._draining = threading.Lock()
+        self.forked = False
+        """This is a child that has yet to repeat its parent's declarations."""
+        self._inherited: list[bytes] = []
+        self._handlers: dict[bytes, Callable[[bytes], None]] = {protocol.WANT_STACKS: self._dump_stacks}
+        self._resources = ExitStack()
 
-    def open(self, folder: str, messages: MessageFilter) -> None:
-        """Connect, then point glibc's `stderr` at the spool. Descriptor 2 and sys.stderr stay as they are."""
-        self._messages = messages
+    def open(self, folder: str) -> None:
         self._folder = folder
-        self._connect(Spool.create(), forked=False)
-        self._descriptor = out_of_the_way(os.dup(self._spool.descriptor))
-        libc.fdopen.restype = ctypes.c_void_p
-        stream = ctypes.c_void_p(libc.fdopen(self._descriptor, b"a"))
-        libc.setvbuf(stream, None, _UNBUFFERED, 0)
-        ctypes.c_void_p.in_dll(libc, "stderr").value = stream.value
+        self.stream, self._declarations = Stream(), Stream()
+        self._start()
         os.register_at_fork(after_in_child=self._after_fork)
 
+    def on_request(self, kind: bytes, handler: Callable[[bytes], None]) -> None:
+        """`kind` is a request's first byte, and the handler gets the rest. It runs on the standby thread: be quick."""
+        self._handlers[kind] = handler
+
     def write(self, line: bytes) -> None:
-        if self.connected and _write(self._descriptor, line, len(line)) < 0:
-            self._spool.counters[LOST] += 1
+        """From any thread."""
+        if self.connected:
+            _fputs(line, self.stream.pointer)
 
     def writer_of(self, line: bytes) -> Callable[[], object]:
-        return partial(_write, self._descriptor, line, len(line))
+        return partial(_fputs, line, self.stream.pointer)
 
-    def send(self, event_type: str, /, **fields: object) -> bytes:
-        line = protocol.JSON + _encode({"type": event_type, "t": now(), **fields}) + b"\n"
-        self.write(line)
-        return line
+    def send(self, event_type: str, /, **fields: object) -> None:
+        self.write(_event_line(event_type, fields))
 
     def declare(self, event_type: str, /, inherited: bool = False, **fields: object) -> None:
-        """Send an event that later lines depend on. It is sent again after a gap, or a fork if inherited."""
-        self._declared.append((self.send(event_type, **fields), inherited))
+        """Send an event that later lines depend on. It outlasts a gap, and a fork too if inherited."""
+        line = _event_line(event_type, fields)
+        self._declare(line)
+        if inherited:
+            self._inherited.append(line)
 
-    def resend_declarations(self) -> None:
-        self.resend = False
-        for line, _ in self._declared[:]:
+    def repeat_declarations(self) -> None:
+        self.forked = False
+        for line in self._inherited[:]:
+            self._declare(line)
+
+    def _declare(self, line: bytes) -> None:
+        if self.connected:
+            _fputs(line, self._declarations.pointer)
             self.write(line)
 
-    def flush(self) -> None:
-        """Get TensorFlow's messages to the user now: a traceback or the exit comes next."""
-        with suppress(OSError):
-            self._socket.send(protocol.FLUSH, socket.MSG_NOSIGNAL)
-        deadline = time.monotonic() + 1.0
-        goal = self._spool.position + self._spool.backlog
-        while self.connected and self._spool.position < goal and time.monotonic() < deadline:
-            time.sleep(0.002)
-        if self._spool.position < goal:
-            self._drain()
+    def _keep(self, number: int) -> Descriptor:
+        descriptor = Descriptor(number)
+        self._resources.callback(descriptor.close)
+        return descriptor
 
-    def _connect(self, spool: Spool, forked: bool) -> None:
-        self._spool = spool
-        self._socket = socket.socket(fileno=out_of_the_way(protocol.connect(self._folder)))
-        self._socket.setblocking(False)
-        self._stacks = memory_file("tracetui-stacks")
-        faulthandler.register(_STACK_SIGNAL, self._stacks)
-        credentials = self._socket.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12)
-        libc.prctl(_PR_SET_PTRACER, struct.unpack("3i", credentials)[0], 0, 0, 0)  # lets py-spy in under Yama
+    def _start(self) -> None:
+        """A forked child needs its spool and its thread even with no collector, for TensorFlow's messages."""
+        with ExitStack() as cleanup:
+            files = create_files(cleanup)
+            self.spool = Spool(files)
+            self._resources.callback(self.spool.close)
+            self.stream.attach(self.spool.lines)
+            self._declarations.attach(self.spool.declarations)
+            native_log.use(self.spool)
+            try:
+                connection = self._keep(out_of_the_way(protocol.connect(self._folder)))
+                self._stacks = self._keep(memory_file("tracetui-stacks"))
+            except OSError:
+                if not self.forked:
+                    raise
+                self._start_standby_thread(None)
+                return
+            faulthandler.register(_STACK_SIGNAL, self._stacks.number)
+            self.connected = True
+            self._say_hello(connection, files)
+
+    def _say_hello(self, connection: Descriptor, files: list[int]) -> None:
         hello = {
             "t": now(),
-            "forked": forked,
-            "level": self._messages.level,
-            "hidden_modules": self._messages.hidden_modules,
+            "forked": self.forked,
             "tf_config": os.environ.get("TF_CONFIG", ""),
             "gpus": os.environ.get("CUDA_VISIBLE_DEVICES", ""),
             "stack_signal": _STACK_SIGNAL,
-            "standby_thread": self._start_standby_thread(),
+            "standby_thread": self._start_standby_thread(connection),
         }
-        message = protocol.HELLO + _encode(hello)
-        socket.send_fds(self._socket, [message], [spool.descriptor, self._stacks, 2], socket.MSG_NOSIGNAL)
-        self.connected = True
+        descriptors = socket.SOL_SOCKET, socket.SCM_RIGHTS, array.array("i", [self._stacks.number, *files])
+        sender = socket.socket(fileno=connection.number)
+        try:
+            sender.setblocking(False)  # whatever socket.setdefaulttimeout says
+            sender.sendmsg([protocol.HELLO + _encode(hello)], [descriptors], socket.MSG_NOSIGNAL)
+        finally:
+            sender.detach()
 
-    def _start_standby_thread(self) -> int:
+    def _start_standby_thread(self, connection: Descriptor | None) -> int:
         """Unknown to `threading`, since a script may join every thread that is listed there."""
         started: SimpleQueue[int] = SimpleQueue()
-        _thread.start_new_thread(self._stand_by, (started,))
+        _thread.start_new_thread(self._stand_by, (started, connection))
         return started.get()
 
     def _after_fork(self) -> None:
-        self._draining = threading.Lock()
-        self._declared = [entry for entry in self._declared if entry[1]]
-        self.connected, self.resend = False, True
+        self.connected, self.forked = False, True
+        self.stream.detach()
+        self._declarations.detach()
         try:
-            self._socket.close()
-            os.close(self._spool.descriptor)
-            os.close(self._stacks)
-            spool = Spool.create()
-            os.dup2(spool.descriptor, self._descriptor, inheritable=False)
-            self._connect(spool, forked=True)
-        except OSError:
-            self._start_standby_thread()
+            self._resources.close()
+            self._start()
+        except Exception:  # the child then runs untraced
+            self.connected = False
+            native_log.use(None)
 
-    def _stand_by(self, started: SimpleQueue[int]) -> None:
+    def _stand_by(self, started: SimpleQueue[int], connection: Descriptor | None) -> None:
         signal.pthread_sigmask(signal.SIG_SETMASK, signal.valid_signals() - {_STACK_SIGNAL})  # the rest are the job's
         started.put(threading.get_native_id())
-        with suppress(OSError, ValueError):
-            self._serve_collector()
+        if connection:
+            with suppress(OSError):
+                self._serve_collector(connection)
         self.connected = False
-        with suppress(OSError):
-            while True:
-                self._drain()
-                time.sleep(0.02)
-        with suppress(OSError):
-            os.dup2(2, self._descriptor, inheritable=False)  # the job has closed our descriptors
-
-    def _serve_collector(self) -> None:
-        """Answer requests and watch the backlog, until the collector is gone."""
-        requests = select.poll()
-        requests.register(self._socket, select.POLLIN)
-        read, read_at, skipped = 0, time.monotonic(), False
+        with suppress(Exception):
+            native_log.give_back()
         while True:
-            if requests.poll(1000):
-                request = self._socket.recv(16)
+            self._tend_spool()
+            time.sleep(_POLL_MS / 1000)
+
+    def _serve_collector(self, connection: Descriptor) -> None:
+        """Until it is gone."""
+        requests = select.poll()
+        requests.register(connection.number, select.POLLIN)
+        while True:
+            if requests.poll(_POLL_MS):
+                request = os.read(connection.number, protocol.MOST_REQUEST_BYTES) if connection.is_still_ours() else b""
                 if not request:
                     return
-                if request == protocol.WANT_STACKS:
-                    dump_stacks(self._stacks)
-                else:
-                    socket.send_fds(self._socket, [protocol.WANT_STDERR], [2], socket.MSG_NOSIGNAL)
-            backlog = self._spool.backlog
-            if self._spool.counters[COLLECTOR] != read:
-                read, read_at = self._spool.counters[COLLECTOR], time.monotonic()
-                if skipped:
-                    self.resend_declarations()
-                skipped = False
-            elif not backlog and not skipped:
-                read_at = time.monotonic()
-            if backlog > MOST_BACKLOG or (backlog and time.monotonic() - read_at > PATIENCE_S):
-                self._drain()
-                skipped = True
+                try:
+                    self._handlers[request[:1]](request[1:])
+                except Exception as fault:
+                    limitation(f"a request of the collector's failed in the job with {type(fault).__name__}", fault)
+            self._tend_spool()
 
-    def _drain(self) -> None:
-        """Do the collector's duty: pass on TensorFlow's messages. The events are lost, and counted."""
-        with self._draining:
-            goal = self._spool.position + self._spool.backlog
-            while self._spool.position < goal:
-                lines = self._spool.take(PROBE).splitlines(keepends=True)
-                shown = [self._messages.shown(line) for line in lines]
-                self._messages.hiding = False
-                self._spool.counters[LOST] += shown.count(b"")
-                if any(shown):
-                    with suppress(OSError), open(2, "wb", closefd=False) as stderr:
-                        stderr.writelines(shown)
+    def _tend_spool(self) -> None:
+        with suppress(Exception):  # such as the job's running out of memory
+            self.spool.advance()
+            native_log.poll()
+
+    def _dump_stacks(self, payload: bytes) -> None:
+        if self._stacks.is_still_ours():
+            dump_stacks(self._stacks.number)
 
 
 collector = CollectorConnection()

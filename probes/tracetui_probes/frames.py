@@ -8,6 +8,8 @@ from functools import lru_cache
 from tracetui_probes.kinds import Purpose
 
 GENERATED = "__autograph_generated_file"
+WRAPPER_FILE = "<frozen importlib._bootstrap: call>"
+"""The file name of a wrapper's frame. `warnings` skips such a name when it looks for a warning's caller."""
 
 _LIBRARIES = (
     "tensorflow|tensorflow_estimator|keras|tf_keras|absl|numpy|wrapt|optree|h5py|grpc|google|six.py|"
@@ -31,6 +33,10 @@ _PURPOSES = (
     (r"/collective_all_reduce_strategy\.py", ("initial_value_fn",), Purpose.CREATING_VARIABLE),
     (r"/distribute/input_lib\.py", ("_calculate_replicas_with_values",), Purpose.FETCHING_BATCH),
 )
+
+
+def is_probe_file(path: str) -> bool:
+    return path == WRAPPER_FILE or "/tracetui_probes/" in path
 
 
 @lru_cache(maxsize=4096)

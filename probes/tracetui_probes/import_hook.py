@@ -3,7 +3,7 @@
 import os
 import sys
 
-from tracetui_probes.protocol import FOLDER_VARIABLE, LOG_VARIABLES, TASK, USER_LOG_SETTINGS, connect
+from tracetui_probes.protocol import FOLDER_VARIABLE, TASK, connect, say_not_traced
 
 
 class _TensorFlowFinder:
@@ -27,28 +27,16 @@ class _TensorFlowFinder:
 
                 installer.around_import(spec.loader)
             except Exception as error:
-                print(f"tracetui: this process is not traced: {error!r}", file=sys.stderr)
+                say_not_traced(f"the probes cannot load: {error}")
         return spec
 
 
 def arm() -> None:
     if FOLDER_VARIABLE not in os.environ or any(isinstance(f, _TensorFlowFinder) for f in sys.meta_path):
         return
-    _restore_log_settings()
     sys.meta_path.insert(0, _TensorFlowFinder())  # type: ignore[arg-type]
     if "TF_CONFIG" in os.environ:
         _announce_task()
-
-
-def _restore_log_settings() -> None:
-    """Undo what a traced parent had to leave in the environment for an older TensorFlow."""
-    saved = os.environ.pop(USER_LOG_SETTINGS, None)
-    if saved is not None:
-        for variable, user_value, our_value in zip(LOG_VARIABLES, *[iter(saved.split("\n"))] * 2):
-            if os.environ.get(variable) == our_value:
-                del os.environ[variable]
-                if user_value:
-                    os.environ[variable] = user_value
 
 
 def _announce_task() -> None:

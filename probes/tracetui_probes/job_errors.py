@@ -10,9 +10,10 @@ from types import TracebackType
 from typing import Any
 
 from tracetui_probes.connection import collector
-from tracetui_probes.frames import is_user_file
+from tracetui_probes.frames import is_probe_file, is_user_file
 from tracetui_probes.kinds import Fate
 from tracetui_probes.masking import mask_credentials, mask_values
+from tracetui_probes.native_log import native_log
 from tracetui_probes.patching import patch
 from tracetui_probes.thread_state import Frame, origin, user_frame
 
@@ -67,13 +68,12 @@ def report_uncaught(error: BaseException | None) -> None:
     if error is not None and error is not _reported and not hasattr(sys, "ps1"):
         _reported = error
         _send(error, Fate.UNCAUGHT)
-        collector.flush()
 
 
 def _remove_probe_frames(entry: TracebackType | None) -> None:
     kept = []
     while entry:
-        if "/tracetui_probes/" not in entry.tb_frame.f_code.co_filename:
+        if not is_probe_file(entry.tb_frame.f_code.co_filename):
             kept.append(entry)
         entry = entry.tb_next
     for outer, inner in zip(kept, [*kept[1:], None]):
@@ -83,6 +83,7 @@ def _remove_probe_frames(entry: TracebackType | None) -> None:
 def _before_excepthook(kind: object, error: BaseException, entry: TracebackType | None) -> None:
     _remove_probe_frames(entry)
     report_uncaught(error)
+    native_log.flush()
 
 
 def _before_thread_excepthook(arguments: Any) -> None:
@@ -92,5 +93,5 @@ def _before_thread_excepthook(arguments: Any) -> None:
 
 
 def install() -> None:
-    patch(sys, "excepthook", _before_excepthook)
-    patch(threading, "excepthook", _before_thread_excepthook)
+    patch(sys, "excepthook", _before_excepthook, always=True)
+    patch(threading, "excepthook", _before_thread_excepthook, always=True)

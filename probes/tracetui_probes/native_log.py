@@ -1,118 +1,114 @@
-"""Turn on TensorFlow's verbose log, and tell its lines from those that the user would have seen."""
+"""Divert TensorFlow's logger to the spool, and turn on its verbose log there.
+
+This happens after the import, and leaves the environment alone. So the import's messages and the job's children are
+untouched, and nothing is turned on until a trial message has been seen in the spool.
+"""
 
 from __future__ import annotations
 
-import ctypes
-import mmap
 import os
-import re
-from fnmatch import fnmatchcase
+import time
+from contextlib import ExitStack, closing
 
-from tracetui_probes.protocol import LOG_VARIABLES, MARK, USER_LOG_SETTINGS
-
-# absl's prefix (TensorFlow 2.21 and later), then TSL's.
-PREFIX = re.compile(
-    rb"(?:(?P<absl>[IWEF])\d{4} [\d:.]+ +\d+|\d{4}-\d\d-\d\d [\d:.]+: (?P<tsl>[IWEF])(?: +\d+)?)"
-    rb" (?:\S*/)?(?P<module>[\w.-]+?)\.\w+:\d+\] "
-)
-_SET_MODULE = "12log_internal14PrependVModuleESt17basic_string_viewIcSt11char_traitsIcEEi"
-_SET_LEVEL = "14SetMinLogLevelENS0_18LogSeverityAtLeastE"
-_MOST_WITHHELD = 64 << 10
-_BANNER = b"WARNING: All log messages before absl::InitializeLog()"
+from tracetui_probes.elf import LoadedLibrary, loaded_path
+from tracetui_probes.loggers import TRIAL_MODULE, Absl, NotDiverted, Tsl
+from tracetui_probes.messages import MessageFilter
+from tracetui_probes.relay import Relay
+from tracetui_probes.spool import Spool, Stream
 
 
-def _number(text: str) -> int:
-    digits = re.match(r"\s*\d+", text)
-    return int(digits[0]) if digits else 0
+def _find_logger(just_imported: bool) -> Absl | Tsl:
+    paths = [loaded_path(name) for name in ("libtensorflow_framework.so", "libtensorflow_cc.so")]
+    if not paths[0]:
+        raise NotDiverted("it has no libtensorflow_framework")
+    with ExitStack() as stack:
+        libraries = [stack.enter_context(closing(LoadedLibrary(path))) for path in paths if path]
+        if not hasattr(libraries[0].exports, Tsl.IS_VERBOSE):
+            return Absl(libraries)
+        if not just_imported:
+            raise NotDiverted("before 2.21 it cannot be turned on late")
+        return Tsl(libraries)
 
 
-def _user_verbosity(module: str) -> int:
-    level = _number(os.environ.get("TF_CPP_MAX_VLOG_LEVEL", ""))
-    for entry in os.environ.get("TF_CPP_VMODULE", "").split(","):
-        pattern, _, value = entry.partition("=")
-        if fnmatchcase(module, pattern):
-            level = _number(value)
-    return level
+class NativeLog:
+    """TensorFlow's logger, while it is diverted. Until then, and afterwards, the methods do nothing."""
 
+    def __init__(self) -> None:
+        self._logger: Absl | Tsl | None = None
+        self._relay: Relay | None = None
+        self._messages = MessageFilter(hidden_modules=[TRIAL_MODULE])
+        self._modules: dict[str, int] = {}
 
-def beyond_users(modules: dict[str, int]) -> dict[str, int]:
-    """Of these modules and levels, those that the user has not turned on."""
-    return {module: level for module, level in modules.items() if _user_verbosity(module) < level}
+    def divert(self, spool: Spool, stream: Stream, modules: dict[str, int], just_imported: bool) -> None:
+        """Raises if that cannot be done, and the logger is then as it was."""
+        logger = self._logger = _find_logger(just_imported)
+        self._messages.hide([module for module in modules if not logger.user_level(module)])
+        self.use(spool)
+        try:
+            start = spool.lines.end
+            trials = logger.divert(stream.pointer)
+            if (spool.lines.read(start) or b"").count(f"{TRIAL_MODULE}.cc:0]".encode()) != trials:
+                raise NotDiverted("its logger cannot be diverted")
+            self._modules = modules
+            logger.set_levels(modules)
+        except Exception:
+            self.use(None)
+            raise
 
-
-def user_filter(modules: dict[str, int]) -> MessageFilter:
-    return MessageFilter(_number(os.environ.get("TF_CPP_MIN_LOG_LEVEL", "")), list(beyond_users(modules)))
-
-
-def turn_on(modules: dict[str, int]) -> None:
-    """Change the C environment alone, so `os.environ` stays as the script left it."""
-    ours = [f"{module}={level}" for module, level in beyond_users(modules).items()]
-    values = "0", ",".join(filter(None, [os.environ.get("TF_CPP_VMODULE"), *ours]))
-    saved = []
-    for variable, value in zip(LOG_VARIABLES, values):
-        saved += [os.environ.get(variable, ""), value]
-        os.putenv(variable, value)
-    os.putenv(USER_LOG_SETTINGS, "\n".join(saved))
-
-
-def turn_on_after_import(modules: dict[str, int]) -> bool:
-    """absl, the logger from TensorFlow 2.21 on, can be set while it runs. False if its setters are not found."""
-    try:
-        with open("/proc/self/maps", "rb") as maps:
-            path = next(line[line.index(b"/") :].rstrip() for line in maps if b"libtensorflow_framework" in line)
-        with open(path, "rb") as file, mmap.mmap(file.fileno(), 0, prot=mmap.PROT_READ) as symbols:
-            found = re.search(rb"(_ZN4absl\d+lts_\d{8})" + _SET_MODULE.encode(), symbols)
-            namespace = found[1].decode() if found else ""
-        library = ctypes.CDLL(os.fsdecode(path))
-        set_module, set_level = library[namespace + _SET_MODULE], library[namespace + _SET_LEVEL]
-    except (OSError, AttributeError, StopIteration):
-        return False
-    for module, level in modules.items():
-        set_module(ctypes.c_size_t(len(module)), module.encode(), max(level, _user_verbosity(module)))
-    set_level(0)
-    return True
-
-
-def restore_environment() -> None:
-    for variable in (*LOG_VARIABLES, USER_LOG_SETTINGS):
-        if variable in os.environ:
-            os.putenv(variable, os.environ[variable])
+    def use(self, spool: Spool | None) -> None:
+        """A forked child has a spool of its own. With none, the logger is given back."""
+        logger, self._relay = self._logger, None
+        if logger and spool:
+            self._relay = Relay(spool, self._messages, logger.destination, logger.user_severity)
         else:
-            os.unsetenv(variable)
+            self._restore()
+
+    def _restore(self) -> None:
+        if logger := self._logger:
+            self._turn_off()
+            self._logger = None
+            logger.restore()
+
+    def _turn_off(self) -> None:
+        if isinstance(self._logger, Absl):
+            self._logger.set_levels(dict.fromkeys([*self._modules, *self._messages.marked_modules], 0))
+
+    def give_back(self) -> None:
+        """The collector is gone, so nobody would print a crash's last words. Before 2.21 the relay has to go on."""
+        if isinstance(self._logger, Absl):
+            self._turn_off()
+            time.sleep(0.5)  # for verbose messages that are on their way
+            self._restore()
+
+    def raise_levels(self, modules: dict[str, int]) -> bool:
+        """Turn on more modules, until `lower_levels`. Their ordinary messages still reach the user.
+
+        False if the logger cannot do that, as before TensorFlow 2.21.
+        """
+        logger = self._logger
+        if not isinstance(logger, Absl) or self._relay is None:
+            return False
+        if os.getpid() <= max(modules.values()) or not logger.mark_verbose_messages():  # a mark must be no thread's id
+            return False
+        marks = {module: list(range(logger.user_level(module) + 1, level + 1)) for module, level in modules.items()}
+        self._messages.marked_modules = {**self._messages.marked_modules, **marks}
+        self._relay.publish_filter()
+        logger.set_levels(modules)
+        return True
+
+    def lower_levels(self, modules: dict[str, int]) -> None:
+        if isinstance(self._logger, Absl):
+            self._logger.set_levels({module: self._modules.get(module, 0) for module in modules})
+            self._logger.stop_marking()
+
+    def poll(self) -> None:
+        if self._relay:
+            self._relay.poll()
+
+    def flush(self) -> None:
+        """Get TensorFlow's messages to the user now, however long stderr takes."""
+        if self._relay:
+            self._relay.flush()
 
 
-class MessageFilter:
-    """Applies the user's own log settings to the spool's lines."""
-
-    def __init__(self, level: int, hidden_modules: list[str]) -> None:
-        self.level = level
-        self.hidden_modules = hidden_modules
-        self.hiding = False
-        """The last line was a hidden message that may run on over more lines."""
-        self.withheld = b""
-        """The lines since then. They may be another library's last words."""
-        self._banner = b""
-
-    def shown(self, line: bytes) -> bytes:
-        """The part of a line, with its newline, that belongs on the user's stderr."""
-        if MARK in line:
-            self.hiding = False
-            return line.partition(MARK)[0]
-        if line.startswith(_BANNER):
-            self._banner = line  # absl prints it before the first message that it shows
-            return b""
-        prefix = PREFIX.match(line)
-        if not prefix:
-            self.withheld = (self.withheld + line)[-_MOST_WITHHELD:] if self.hiding else b""
-            return b"" if self.hiding else line
-        self.withheld = b""
-        severity = b"IWEF".index(prefix["absl"] or prefix["tsl"])
-        if severity == 0 and prefix["module"].decode() in self.hidden_modules:
-            self.hiding = b" status " in line and not line.rstrip().endswith(b" OK")
-            return b""
-        self.hiding = severity < min(self.level, 3)
-        if self.hiding:
-            return b""
-        if prefix["absl"]:
-            line, self._banner = self._banner + line, b""
-        return line
+native_log = NativeLog()

@@ -3,13 +3,16 @@
 from __future__ import annotations
 
 import functools
+import inspect
 import signal
 import sys
-import traceback
+from contextlib import suppress
 from threading import get_ident
+from types import CodeType, FrameType, TracebackType
 from typing import Any, Callable, Optional
 
 from tracetui_probes.connection import collector, limitation
+from tracetui_probes.frames import WRAPPER_FILE, is_probe_file
 from tracetui_probes.protocol import LEAVE_ALL
 from tracetui_probes.thread_state import state
 
@@ -17,12 +20,16 @@ After = Callable[[Any, Optional[BaseException]], None]
 Before = Callable[..., Optional[After]]
 
 
-def observed(original: Callable[..., Any], before: Before, name: str) -> Callable[..., Any]:
-    """`before` gets the call's arguments. If it returns a function, that gets the result and the error."""
+def observed(original: Callable[..., Any], before: Before, name: str, always: bool = False) -> Callable[..., Any]:
+    """`before` gets the call's arguments. If it returns a function, that gets the result and the error.
+
+    Neither runs once Python is shutting down, nor, unless `always`, without a collector.
+    """
+    connection, is_finalizing = collector, sys.is_finalizing  # a module's globals are gone late in the shutdown
 
     def wrapper(*args: Any, **kwargs: Any) -> Any:
         after = None
-        if collector.connected:
+        if (connection.connected or always) and not is_finalizing():
             try:
                 after = before(*args, **kwargs)
             except BaseException as fault:
@@ -47,7 +54,13 @@ def observed(original: Callable[..., Any], before: Before, name: str) -> Callabl
                     raise
         return result
 
+    wrapper.__code__ = _renamed(wrapper.__code__)
     return unconverted(functools.update_wrapper(wrapper, original, updated=()))
+
+
+@functools.lru_cache
+def _renamed(code: CodeType) -> CodeType:
+    return code.replace(co_filename=WRAPPER_FILE)
 
 
 def unconverted(function: Callable[..., Any]) -> Callable[..., Any]:
@@ -60,22 +73,29 @@ def _is_ours(name: str, fault: BaseException) -> bool:
     """Notes a probe's failure. What a signal's handler raises in the middle of a probe is the job's."""
     collector.write(b"%b %d\n" % (LEAVE_ALL, get_ident()))
     state.forget()
-    if not isinstance(fault, Exception) or _came_from_a_handler(fault):
+    handlers_part = _handlers_part(fault.__traceback__)
+    if handlers_part or not isinstance(fault, Exception):
+        fault.__traceback__ = handlers_part
         return False
     probe_failed(name, fault)
     return True
 
 
-def _came_from_a_handler(fault: Exception) -> bool:
+def _handlers_part(entry: TracebackType | None) -> TracebackType | None:
+    """What follows the frames of the probe that was interrupted."""
+    while entry and not _is_a_handler(entry.tb_frame):
+        entry = entry.tb_next
+    return entry
+
+
+def _is_a_handler(frame: FrameType) -> bool:
     """A handler is registered, or is given the frame that it interrupted."""
+    if is_probe_file(frame.f_code.co_filename):
+        return False
     handlers = [getattr(signal.getsignal(number), "__code__", None) for number in signal.valid_signals()]
-    frames = [frame for frame, _ in traceback.walk_tb(fault.__traceback__)]
-    for interrupted, frame in zip(frames, frames[1:]):
-        values = [item for value in frame.f_locals.values() for item in (value if type(value) is tuple else [value])]
-        given = "/tracetui_probes/" not in frame.f_code.co_filename and any(value is interrupted for value in values)
-        if given or frame.f_code in handlers:
-            return True
-    return False
+    values = [item for value in frame.f_locals.values() for item in (value if type(value) is tuple else [value])]
+    given = frame.f_back is not None and any(value is frame.f_back for value in values)
+    return given or frame.f_code in handlers
 
 
 def probe_failed(name: str, fault: Exception) -> None:
@@ -89,12 +109,15 @@ def find(path: str) -> Any:
     return getattr(found, attribute, None) if attribute else found
 
 
-def patch(owner: Any, name: str, before: Before) -> None:
+def patch(owner: Any, name: str, before: Before, always: bool = False) -> None:
     """`owner` is an object or a path for `find`."""
     label = f"{owner.partition(':')[2] or owner}.{name}" if isinstance(owner, str) else name
     target = find(owner) if isinstance(owner, str) else owner
     original = getattr(target, name, None)
     if target is None or original is None:
         limitation(f"this TensorFlow has no {label}, so that is not traced")
-    else:
-        setattr(target, name, observed(original, before, label))
+        return
+    wrapper: Any = observed(original, before, label, always)
+    with suppress(ValueError, TypeError):  # a native function may have none
+        wrapper.__signature__ = inspect.signature(original)  # getfullargspec does not look at __wrapped__
+    setattr(target, name, wrapper)

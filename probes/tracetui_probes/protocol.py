@@ -1,6 +1,7 @@
 """What the probes and the collector agree on. Every Python child pays for this module, so it imports little."""
 
 import os
+import sys
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -9,15 +10,12 @@ if TYPE_CHECKING:
 EXPLICIT_NCCL_GROUP = -(2**31)  # stands in for the group key that an NcclAllReduce op lacks
 FOLDER_VARIABLE = "TRACETUI_FOLDER"
 LOG_MODULES_FILE = "log-modules.json"  # in that folder: the VLOG level to set for each of TensorFlow's modules
-USER_LOG_SETTINGS = "TRACETUI_USER_LOG_SETTINGS"  # for each variable below, the user's value and then ours
-LOG_VARIABLES = ("TF_CPP_MIN_LOG_LEVEL", "TF_CPP_VMODULE")
 
 # The first byte of a message on the socket.
 TASK = b"T"  # then TF_CONFIG
-HELLO = b"H"  # then JSON, with the descriptors of the spool, the file for stacks, and stderr
-FLUSH = b"F"  # only wakes the collector
+HELLO = b"H"  # then JSON, with the descriptors of the file for stacks and of the spool's files
 WANT_STACKS = b"S"
-WANT_STDERR = b"2"  # the answer is the same byte, with the descriptor
+MOST_REQUEST_BYTES = 4096  # of a message to the probes
 
 # How each of the probes' lines in the spool begins. docs/architecture.md gives their fields.
 MARK = b"\x1e"
@@ -27,6 +25,15 @@ LEAVE_ALL = MARK + b"R"
 EAGER_KEY = MARK + b"K"
 GRAPH_KEY = MARK + b"S"
 JSON = MARK + b"J"
+
+
+def say_not_traced(reason: str) -> None:
+    """On descriptor 2, if that was open at the start: otherwise it may be any file of the job's by now."""
+    if sys.__stderr__ is not None:
+        try:  # noqa: SIM105
+            os.write(2, f"tracetui: process {os.getpid()} is not traced, because {reason}\n".encode(errors="replace"))
+        except OSError:
+            pass
 
 
 def at_socket(folder: str, action: "Callable[[str], None]") -> None:

@@ -65,8 +65,8 @@ def site(kind: SiteKind, where: Origin, **details: Any) -> int:
 
 
 def enter(site_number: int) -> None:
-    if collector.resend:
-        collector.resend_declarations()
+    if collector.forked:
+        collector.repeat_declarations()
     keys, state.keys = state.keys, b""
     state.depth += 1
     collector.write(b"%b %d %d %d%b\n" % (ENTER, time_ns() // 1000, get_ident(), site_number, keys))

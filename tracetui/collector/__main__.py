@@ -30,13 +30,14 @@ def main() -> None:
     resource.setrlimit(
         resource.RLIMIT_NOFILE, (resource.getrlimit(resource.RLIMIT_NOFILE)[1],) * 2
     )  # six for each process
-    listener.listen(socket.SOMAXCONN)  # makes us the peer that probes let py-spy in for
+    listener.listen(socket.SOMAXCONN)
     with suppress(OSError):
         channel.send(b"ready")
 
     inherited = os.environ.copy()
     os.environ["OPENBLAS_NUM_THREADS"] = "1"  # or NumPy starts a spinning thread for every core
     from tracetui.collector.main_loop import Collector
+    from tracetui.collector.processes.last_messages import wait_for_last_messages
 
     os.environ.clear()
     os.environ.update(inherited)
@@ -45,6 +46,7 @@ def main() -> None:
         Collector(settings, folder, listener, channel).run()
     finally:
         remove_folder(folder)
+    wait_for_last_messages()
     os.close(2)
     with suppress(OSError):
         channel.send(b"done")  # our exit may wait for a thread that a hung mount holds

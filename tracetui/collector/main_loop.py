@@ -48,7 +48,9 @@ class Collector:
         self._alerts = Alerts(settings.on_finding, settings.cwd, not settings.logs, stderr)
         self._engine = Engine(Path(settings.record), settings.size_limit, 0, self._complain, live=True)
         self._selector = selectors.DefaultSelector()
-        self._registry = ProcessRegistry(listener, self._selector, self._engine, settings.cwd, self._on_request)
+        self._registry = ProcessRegistry(
+            listener, self._selector, self._engine, settings.cwd, self._on_request, settings.stderr
+        )
         self._lifetime = Lifetime(settings, channel, self._registry)
         self._hub = HubLink(settings, self._engine, self._alerts, self._registry, self._lifetime)
         self._verdicts = VerdictSource(self._engine, self._hub, self._alerts, self._registry.take_stacks)

@@ -55,7 +55,7 @@ class CollectorProcess:
             os.close(stderr)
 
     def relay_stderr(self) -> streams.StderrRelay:
-        from tracetui_probes.spool import out_of_the_way  # Linux only
+        from tracetui_probes.libc import out_of_the_way  # Linux only
 
         return streams.StderrRelay(out_of_the_way(self._stderr))
 

@@ -18,7 +18,7 @@ from tracetui.job.background_writer import BackgroundWriter
 from tracetui.job.streams import CallerStderr
 from tracetui.views.json_report import finding_facts
 from tracetui.views.verdict import verdict_text
-from tracetui_probes.spool import memory_file
+from tracetui_probes.libc import memory_file
 
 _FOLDER_PATIENCE_S = 1.0
 _MOST_COMMAND_OUTPUT = 1 << 20

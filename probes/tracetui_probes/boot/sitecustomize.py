@@ -31,5 +31,6 @@ sys.path[:] = [entry for entry in sys.path if entry != _HERE]
 try:
     _arm_probes()
 except Exception as error:
-    print(f"tracetui: this process is not traced: {error!r}", file=sys.stderr)
+    if sys.stderr is not None:  # print would use stdout
+        print(f"tracetui: this process is not traced: {error!r}", file=sys.stderr)
 _run_next_sitecustomize()

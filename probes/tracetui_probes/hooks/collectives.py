@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+from types import MethodType
 from typing import Any, Optional
 
 from tracetui_probes import spans
 from tracetui_probes.connection import collector, limitation
 from tracetui_probes.hooks import functions, nccl_log
 from tracetui_probes.kinds import Implementation, SiteKind, collective_kind
-from tracetui_probes.patching import After, find, observed, patch, unconverted
+from tracetui_probes.patching import After, find, observed, patch
 from tracetui_probes.protocol import EXPLICIT_NCCL_GROUP
 from tracetui_probes.thread_state import Origin, origin, state
 
@@ -137,7 +138,8 @@ class _SiteLauncher:
     stand-in it registers ours, which remembers the site.
     """
 
-    draw: Any = None
+    _next_instance_key: Any = None
+    """The launcher's own function."""
 
     def __init__(self, launcher: Any, site: int) -> None:
         self._launcher = launcher
@@ -151,9 +153,6 @@ class _SiteLauncher:
     def __getattr__(self, name: str) -> Any:
         return getattr(self._launcher, name)
 
-    def _next_instance_key(self) -> Any:
-        return _SiteLauncher.draw(self)
-
     def get_instance_key(self, group: int, device: str) -> Any:
         instance = self._launcher._collective_keys.get_instance_key(group, device)
         if collector.connected:
@@ -165,8 +164,9 @@ class _SiteLauncher:
         return instance
 
 
-def _next_instance_key(launcher: Any) -> Any:
-    return _SiteLauncher.draw(state.launching or launcher)
+def _key_drawer(launcher: Any) -> Any:
+    """Returns the method, and does not call it: it makes ops, which would keep this frame."""
+    return MethodType(_SiteLauncher._next_instance_key, state.launching or launcher)
 
 
 def _constant(value: Any) -> Any:
@@ -362,8 +362,8 @@ def install() -> None:
     patch(launcher, "all_gather", _before_gather)
     patch(launcher, "_all_gather", _before_gather_part)
     if hasattr(find(launcher), "_next_instance_key"):
-        _SiteLauncher.draw = find(launcher)._next_instance_key
-        find(launcher)._next_instance_key = unconverted(_next_instance_key)
+        _SiteLauncher._next_instance_key = find(launcher)._next_instance_key
+        find(launcher)._next_instance_key = property(_key_drawer)
     else:
         limitation("this TensorFlow draws instance keys in an unknown way, so collectives have no source lines")
 

@@ -5,7 +5,6 @@ from __future__ import annotations
 import re
 import sys
 import weakref
-from contextlib import suppress
 from types import FrameType
 from typing import Any
 
@@ -13,7 +12,7 @@ from tracetui_probes import spans
 from tracetui_probes.connection import collector, limitation
 from tracetui_probes.frames import is_user_file
 from tracetui_probes.kinds import SiteKind
-from tracetui_probes.patching import After, find, patch
+from tracetui_probes.patching import After, find, observed, patch
 from tracetui_probes.thread_state import Origin, Trace, origin, source_maps, state
 
 _MOST_CALLS = 2000
@@ -104,10 +103,9 @@ def _close_iterator(iterator: Any) -> None:
     Python drops its attributes next, in order, so one added now marks the end. That runs no Python code,
     in which the exception of a signal that came during the sleep would be raised, and lost.
     """
-    with suppress(Exception):  # the interpreter may be shutting down
-        if collector.connected and not state.depth and eager():
-            leave = spans.enter_until_called(spans.site(SiteKind.INPUT, origin(), name="close"))
-            vars(iterator)["_tracetui_closed"] = type("Closed", (), {"__del__": staticmethod(leave)})()
+    if not state.depth and eager():
+        leave = spans.enter_until_called(spans.site(SiteKind.INPUT, origin(), name="close"))
+        vars(iterator)["_tracetui_closed"] = type("Closed", (), {"__del__": staticmethod(leave)})()
 
 
 def _after_conversion(result: Any, error: BaseException | None) -> None:
@@ -141,11 +139,7 @@ def install() -> None:
         patch("distribute.input_lib:DistributedIteratorBase", name, _before_input)
     for path in ("iterator_ops:OwnedIterator", "multi_device_iterator_ops:OwnedMultiDeviceIterator"):
         if (iterator := find(f"data.ops.{path}")) and not hasattr(iterator, "__del__"):
-            iterator.__del__ = _close_iterator
+            iterator.__del__ = observed(id, _close_iterator, "freeing an iterator")  # `id` does nothing, natively
     dtensor = sys.modules.get("tensorflow.dtensor.python.dtensor_device")
     if dtensor:
         patch(dtensor.DTensorDevice, "__init__", _before_mesh)
-    # TensorFlow prints the stack that made a failing op; ours must not show in it.
-    filters = find("util.traceback_utils")
-    if hasattr(filters, "_EXCLUDED_PATHS"):
-        filters._EXCLUDED_PATHS = (*filters._EXCLUDED_PATHS, "/tracetui_probes/")

@@ -6,16 +6,16 @@ from contextlib import suppress
 
 from msgspec import Struct
 
+from tracetui.collector.processes.last_messages import LastMessages
 from tracetui.collector.spool.parser import SpoolParser
+from tracetui.collector.spool.reader import SpoolReader
 from tracetui.collector.spool.site_ids import SiteIds
 from tracetui.events import types as ev
-from tracetui.job.background_writer import BackgroundWriter
-from tracetui_probes.native_log import MessageFilter
-from tracetui_probes.protocol import WANT_STDERR
-from tracetui_probes.spool import COLLECTOR, LOST, PROBE, Spool
+from tracetui_probes.spool import Spool
 
-_STDERR_PATIENCE = ev.SECOND // 2
 _BEHIND_BYTES = 256 << 10
+_MOST_LAST_READS = 100
+"""More than a full spool takes. A process that outlives the collector may write for ever."""
 
 
 class Hello(Struct):
@@ -23,8 +23,6 @@ class Hello(Struct):
 
     t: ev.Time
     forked: bool
-    level: int
-    hidden_modules: list[str]
     tf_config: str
     gpus: str
     stack_signal: int
@@ -32,76 +30,62 @@ class Hello(Struct):
 
 
 class ProbeConnection:
-    """Reads one process's spool, and passes the user's share of it on to that process's stderr."""
+    """Reads one process's spool. It keeps none of that process's own files open."""
 
-    def __init__(self, pid: int, connection: socket.socket, hello: Hello, descriptors: list[int], ids: SiteIds) -> None:
-        spool, self.stacks, stderr = descriptors
+    def __init__(
+        self,
+        pid: int,
+        connection: socket.socket,
+        hello: Hello,
+        descriptors: list[int],
+        ids: SiteIds,
+        caller_stderr: str,
+    ) -> None:
+        self.stacks, *spool_files = descriptors
         self.pid = pid
         self.connection = connection
         self.hello = hello
         self.ids = ids
-        self._messages = MessageFilter(hello.level, hello.hidden_modules)
-        self.parser = SpoolParser(self.ids, self._messages, hello.gpus)
+        self.parser = SpoolParser(self.ids, hello.gpus)
         self.behind = False
-        self._spool = Spool(spool)
-        self._stderr = BackgroundWriter(stderr)
-        self._held = b""
-        self._held_since = 0
-        self._lost = self._skipped_to = 0
+        self._lost = 0
+        try:
+            self._spool = Spool(spool_files)
+        finally:
+            for file in spool_files:
+                os.close(file)
+        self._reader = SpoolReader(self._spool)
+        self._last_messages = LastMessages(pid, self._spool, caller_stderr)
 
     def read(self, now: int) -> bool:
         """Take the next stretch of the spool. False if there was none."""
+        self._last_messages.follow_stderr()
+        data = self._reader.take()
+        if data is None:
+            self.parser.spans.forget()
+            self.parser.feed(self._reader.skip(), now)
+        else:
+            self.parser.feed(data, now)
+        self.behind = data is None or len(data) > _BEHIND_BYTES
         self._note_gap(now)
-        data = self._spool.take(COLLECTOR)
-        self.behind = len(data) > _BEHIND_BYTES
-        self._pass_on(self.parser.feed(data, now) if data else b"", now)
-        return bool(data)
+        return data != b""
 
     def ask(self, request: bytes) -> None:
+        """Its first byte picks the handler that the probes gave to `on_request`, which gets the rest."""
         with suppress(OSError):
             self.connection.send(request, socket.MSG_DONTWAIT)
 
-    def set_stderr(self, descriptor: int) -> None:
-        self._stderr.close(patience=0)
-        self._stderr = BackgroundWriter(descriptor)
-        self._release()
-
-    def close(self, now: int, crashed: bool) -> None:
-        while self.read(now) or self.read(now):  # an unfinished line takes two tries
-            pass
+    def close(self, now: int) -> None:
+        self._last_messages.print()
+        for _ in range(_MOST_LAST_READS):
+            if not self.read(now):
+                break
         self.parser.spans.cut(now)
-        if crashed:
-            self._held += self._messages.withheld
-        self._release()
-        self._stderr.close(patience=0.2)
-        os.close(self._spool.descriptor)
+        self._spool.close()
         os.close(self.stacks)
 
     def _note_gap(self, now: int) -> None:
-        counters = self._spool.counters
-        if counters[PROBE] != self._skipped_to:
-            self._skipped_to = counters[PROBE]
-            self.parser.spans.forget()
-        lost = counters[LOST] + self.parser.unreadable
+        lost = self._reader.lost + self.parser.unreadable
         if lost > self._lost:
             self.ids.emit(ev.Gap(t=now, process=self.ids.process, lost=lost - self._lost))
             self._lost = lost
-
-    def _pass_on(self, text: bytes, now: int) -> None:
-        """TensorFlow's messages go where descriptor 2 points now, which the job may have changed."""
-        if text and not self._held and self._stderr_moved():
-            self._held_since = now
-            self.ask(WANT_STDERR)
-        self._held += text
-        if self._held and now - self._held_since > _STDERR_PATIENCE:
-            self._release()
-
-    def _stderr_moved(self) -> bool:
-        try:
-            return not os.path.samestat(os.stat(f"/proc/{self.pid}/fd/2"), os.fstat(self._stderr.descriptor))
-        except OSError:
-            return False
-
-    def _release(self) -> None:
-        self._stderr.write(self._held)
-        self._held, self._held_since = b"", 0

@@ -25,10 +25,10 @@ from tracetui.errors import tolerating
 from tracetui.events import types as ev
 from tracetui.events.kinds import MilestoneKind
 from tracetui_probes import protocol
+from tracetui_probes.spool import MOST_FILES
 
 _CODE_PATIENCE = ev.SECOND // 2
 _MOST_MESSAGE_BYTES = 1 << 20
-_CRASHES = (signal.SIGSEGV, signal.SIGABRT, signal.SIGILL, signal.SIGFPE, signal.SIGBUS)
 
 
 def task_of(tf_config: str | bytes) -> str:
@@ -49,7 +49,9 @@ class ProcessRegistry:
         engine: Engine,
         cwd: str,
         on_request: Callable[[bytes], None],
+        caller_stderr: str,
     ) -> None:
+        self._caller_stderr = caller_stderr
         self.host = socket.gethostname()
         self.tf_config: str | bytes = ""
         """The latest that a process had."""
@@ -80,7 +82,7 @@ class ProcessRegistry:
 
     def _receive(self, connection: socket.socket, pid: int) -> None:
         try:
-            message, descriptors, _, _ = socket.recv_fds(connection, _MOST_MESSAGE_BYTES, 3)
+            message, descriptors, _, _ = socket.recv_fds(connection, _MOST_MESSAGE_BYTES, 1 + MOST_FILES)
         except BlockingIOError:
             return
         except OSError:
@@ -92,12 +94,10 @@ class ProcessRegistry:
         elif message[:1] == protocol.TASK:
             self.tf_config = message[1:]
             self.adopt(pid, task=task_of(message[1:]))
-        elif message[:1] == protocol.HELLO and len(descriptors) == 3:
+        elif message[:1] == protocol.HELLO and len(descriptors) > 1:
             with tolerating(msgspec.DecodeError, OSError):
                 self._attach(pid, connection, msgspec.json.decode(message[1:], type=Hello), descriptors)
-        elif message == protocol.WANT_STDERR and descriptors and pid in self.probes:
-            self.probes[pid].set_stderr(descriptors[0])
-        elif message != protocol.FLUSH:  # a flush has done its work by waking us
+        else:
             self._on_request(message)
 
     def adopt(self, pid: int, task: str = "", hello: Hello | None = None) -> ProcessMonitor:
@@ -122,11 +122,11 @@ class ProcessRegistry:
         self.tf_config = hello.tf_config or self.tf_config
         monitor = self.adopt(pid, task_of(hello.tf_config), hello)
         ids = SiteIds(monitor.id, self._emit, self._sources)
-        self.probes[pid] = ProbeConnection(pid, connection, hello, descriptors, ids)
+        self.probes[pid] = ProbeConnection(pid, connection, hello, descriptors, ids, self._caller_stderr)
 
-    def _close_probe(self, pid: int, crashed: bool = False) -> None:
+    def _close_probe(self, pid: int) -> None:
         if probe := self.probes.pop(pid, None):
-            probe.close(ev.now(), crashed)
+            probe.close(ev.now())
             self._add_spans(probe.parser.spans.rows)
 
     def reaped(self, pid: int, code: int) -> None:
@@ -164,7 +164,7 @@ class ProcessRegistry:
             self._selector.unregister(monitor.pidfd)
         monitor.code = self._reaped.pop(pid, monitor.code)
         exited = self.living.pop(pid).exited(ev.now())
-        self._close_probe(pid, crashed=exited.code is None or -exited.code in _CRASHES)
+        self._close_probe(pid)
         if exited.code is None:
             self._without_code[pid] = replace(exited, t=ev.now())
         else:

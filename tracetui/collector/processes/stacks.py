@@ -161,7 +161,8 @@ def parse_dump(text: str) -> list[tuple[int, str, list[Place]]]:
 
 def _from_inside(probe: ProbeConnection, dumps: int) -> str:
     """The probe's thread is asked first. If the GIL is held, a signal to that thread does it without."""
-    offset = size = os.fstat(dumps).st_size
+    os.ftruncate(dumps, 0)  # or it would grow until `ulimit -f` stopped it
+    offset = size = os.lseek(dumps, 0, os.SEEK_SET)
     for by_signal in (False, True):
         if by_signal:
             procfs.signal_thread(probe.pid, probe.hello.standby_thread, probe.hello.stack_signal)

@@ -15,7 +15,7 @@ _CLOCK = re.compile(rb"\d\d:(\d\d):(\d\d)\.(\d{6})")
 
 
 class Message(NamedTuple):
-    """A line of the log, without its prefix."""
+    """A message of the log, with all its lines and without its prefix."""
 
     t: int
     text: bytes

@@ -1,5 +1,6 @@
 """Read one process's spool: the probes' lines and TensorFlow's, in the order that they happened."""
 
+from itertools import takewhile
 from typing import Any
 
 import msgspec
@@ -13,51 +14,43 @@ from tracetui.errors import log
 from tracetui.events import types as ev
 from tracetui.events.kinds import MilestoneKind
 from tracetui_probes import protocol
-from tracetui_probes.native_log import PREFIX, MessageFilter
+from tracetui_probes.messages import PREFIX
 from tracetui_probes.protocol import MARK
 
+_MOST_MESSAGE_LINES = 30
+_MOST_MESSAGE_BYTES = 2000
 _FROM_PROBES = ev.Task | ev.Strategy | ev.Milestone | ev.Limitation | ev.Raised | ev.UnevenCalls
 
 
 class SpoolParser:
     """Reads the probes' lines itself, and hands TensorFlow's to the sources in `logs`."""
 
-    def __init__(self, ids: SiteIds, messages: MessageFilter, visible_gpus: str = "") -> None:
+    def __init__(self, ids: SiteIds, visible_gpus: str = "") -> None:
         self.ids = ids
         self.spans = SpanBuilder(ids)
         self.unreadable = 0
-        self._messages = messages
         self._executor = ExecutorLog(self.spans)
         self._log_sources = [source(ids, self.spans, visible_gpus) for source in logs.sources()]
         self._declared: set[bytes] = set()
 
-    def feed(self, data: bytes, now: int) -> bytes:
-        """Returns the messages that the user would have seen."""
-        shown = []
-        messages, read_executor = self._messages, self._executor.read
-        hidden = "collective_ops" in messages.hidden_modules
-        *lines, unfinished = data.split(b"\n")
-        for line in lines:
+    def feed(self, data: bytes, now: int) -> None:
+        """Takes whole lines."""
+        read_executor = self._executor.read
+        lines = data.split(b"\n")[:-1]
+        for index, line in enumerate(lines):
             try:
                 if line[:1] == MARK:
-                    messages.hiding = False
                     self._probe_line(line)
-                elif (routine := read_executor(line, now)) is None:
-                    shown.append(self._other_line(line, now))
-                elif routine and hidden:
-                    messages.hiding = False
-                else:
-                    shown.append(messages.shown(line + b"\n"))
+                elif not read_executor(line, now):
+                    self._other_line(lines, index, now)
             except (ValueError, KeyError, TypeError, IndexError, AttributeError, RecursionError):
                 self.unreadable += 1
                 log.debug("cannot read the spool's line %r", line[:500], exc_info=True)
-        messages.hiding = False  # a message is written in one piece, so it does not run on into the next read
-        return b"".join([*shown, messages.shown(unfinished)] if unfinished else shown)
 
     def _probe_line(self, line: bytes) -> None:
         start = line[:2]
         if start == protocol.JSON:
-            if line not in self._declared:  # declarations are sent again after a gap
+            if line not in self._declared:  # declarations are read again after a gap
                 self._declare(msgspec.json.decode(line[2:], type=dict[str, Any]), line)
             return
         words = line.split()
@@ -102,13 +95,17 @@ class SpoolParser:
         elif isinstance(event, ev.Milestone) and event.name == MilestoneKind.NO_LOG:
             self.spans.logged = False
 
-    def _other_line(self, line: bytes, now: int) -> bytes:
-        shown = self._messages.shown(line + b"\n")
-        if MARK in line:  # native code left its line unfinished
-            self._probe_line(line[line.index(MARK) :])
-        elif prefix := PREFIX.match(line):
-            fatal = b"F" in prefix.group("absl", "tsl")
-            message = Message(line_time(prefix[0], now), line[prefix.end() :][:2000], fatal)
+    def _other_line(self, lines: list[bytes], index: int, now: int) -> None:
+        line = lines[index]
+        if prefix := PREFIX.match(line):
+            more = takewhile(_continues_a_message, lines[index + 1 : index + _MOST_MESSAGE_LINES])
+            text = b"\n".join([line[prefix.end() :], *more])[:_MOST_MESSAGE_BYTES]
+            message = Message(line_time(prefix[0], now), text, fatal=b"F" in prefix.group("absl", "tsl"))
             for source in self._log_sources:
                 source.read(message)
-        return shown
+        elif MARK in line:  # other code in the logger's library left its line unfinished
+            self._probe_line(line[line.index(MARK) :])
+
+
+def _continues_a_message(line: bytes) -> bool:
+    return MARK not in line and not PREFIX.match(line)

@@ -7,7 +7,7 @@ from tracetui.collector.spool.span_builder import Membership, SpanBuilder
 from tracetui.events import types as ev
 from tracetui.events.kinds import SiteKind
 from tracetui_probes.kinds import collective_kind
-from tracetui_probes.native_log import PREFIX
+from tracetui_probes.messages import PREFIX
 
 VLOG = {"collective_ops": 1}
 
@@ -29,13 +29,13 @@ class ExecutorLog:
         self.stems: dict[bytes, tuple[int, Membership, SiteKind]] = {}
         """What a line says before its instance key repeats at every step, and is parsed once."""
 
-    def read(self, line: bytes, now: int) -> bool | None:
-        """Whether the line is routine: a failure's may run on over more lines. None if it is not the executor's."""
+    def read(self, line: bytes, now: int) -> bool:
+        """False if the line is not the executor's."""
         prefix, _, message = line.partition(b"] ")
         stem, _, tail = message.partition(b" instance")
         known = self.stems.get(stem) or (PREFIX.match(line) and self._learn(stem))
         if not known:
-            return None
+            return False
         stage, membership, kind = known
         if stage == _ARRIVED:
             self._spans.arrive(line_time(prefix, now), membership, int(tail), kind)
@@ -46,7 +46,6 @@ class ExecutorLog:
             done = status.strip() == b"OK"
             key = membership.track, membership.group, int(instance)
             self._spans.end(line_time(prefix, now), key, ev.DONE if done else ev.FAILED)
-            return done
         return True
 
     def _learn(self, stem: bytes) -> tuple[int, Membership, SiteKind] | None:

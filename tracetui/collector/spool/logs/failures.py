@@ -18,4 +18,4 @@ class FailureLog(LogSource):
         elif _LOST_PEER.search(message.text):
             self.milestone(message.t, MilestoneKind.LOST_PEER)
         if message.fatal:
-            self.milestone(message.t, MilestoneKind.FATAL, message.text)
+            self.milestone(message.t, MilestoneKind.FATAL, message.text.partition(b"\n")[0])

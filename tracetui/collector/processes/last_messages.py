@@ -1,0 +1,94 @@
+"""Print the messages that a process logged just before it died, and had no time to relay."""
+
+import os
+import select
+import stat
+import threading
+from contextlib import ExitStack, suppress
+from functools import partial
+
+from tracetui.errors import tolerating
+from tracetui.job.streams import write_all
+from tracetui_probes.messages import MessageFilter
+from tracetui_probes.spool import Spool
+
+_PATIENCE_S = 0.2
+_writers: list[threading.Thread] = []
+
+
+class LastMessages:
+    """Knows a process's stderr by an O_PATH descriptor, which names a file and does not keep a pipe open."""
+
+    def __init__(self, pid: int, spool: Spool, caller_stderr: str) -> None:
+        self._caller_stderr = caller_stderr
+        self._pid = pid
+        self._spool = spool
+        self._path: int | None = None
+
+    def follow_stderr(self) -> None:
+        with suppress(OSError):
+            path = os.open(f"/proc/{self._pid}/fd/{self._spool.header.destination or 2}", os.O_PATH)
+            if self._path is not None:
+                os.close(self._path)
+            self._path = path
+
+    def print(self) -> None:
+        text = b""
+        with tolerating(ValueError, TypeError):
+            text = self._unrelayed()
+        if text:
+            writer = threading.Thread(target=self._write, args=(text,), daemon=True)
+            _writers[:] = [*filter(threading.Thread.is_alive, _writers), writer]
+            writer.start()
+            writer.join(_PATIENCE_S)  # so that they come before our verdict
+        elif self._path is not None:
+            os.close(self._path)
+
+    def _unrelayed(self) -> bytes:
+        header, ring = self._spool.header, self._spool.lines
+        if not header.filter:
+            return b""
+        messages, shown, goal = MessageFilter.decode(header.filter), [], ring.end
+        position = header.relayed if goal - header.relayed <= ring.capacity else ring.recent_line(ring.capacity)
+        while position < goal and (lines := ring.read(position)):
+            position += len(lines)
+            shown.append(messages.shown(lines))
+        return b"".join(shown)
+
+    def _write(self, text: bytes) -> None:
+        """Our own stderr leads to the caller's, and serves where the process's cannot be opened again."""
+        ways = [partial(write_all, 2)]
+        with ExitStack() as stack:
+            if self._path is not None:
+                stack.callback(os.close, self._path)
+                path = f"/proc/self/fd/{self._path}"
+                ways.insert(0, partial(_append, path))
+                if os.readlink(path) == self._caller_stderr and os.path.isfile(path):
+                    ways.reverse()  # or the caller's next write, at its own offset, would overwrite ours
+            for way in ways:
+                with tolerating(OSError):
+                    way(text)
+                    return
+
+
+def wait_for_last_messages() -> None:
+    """They may be going into a slow pipe."""
+    for writer in _writers:
+        writer.join()
+
+
+def _append(path: str, text: bytes) -> None:
+    if stat.S_ISFIFO(os.stat(path).st_mode) and _has_no_writer(path):
+        raise BrokenPipeError("its reader has seen its end")
+    descriptor = os.open(path, os.O_WRONLY | os.O_APPEND | os.O_NONBLOCK | os.O_NOCTTY)
+    try:
+        write_all(descriptor, text)
+    finally:
+        os.close(descriptor)
+
+
+def _has_no_writer(pipe: str) -> bool:
+    with open(os.open(pipe, os.O_RDONLY | os.O_NONBLOCK), "rb") as reader:
+        ended = select.poll()
+        ended.register(reader, select.POLLHUP)
+        return bool(ended.poll(0))
