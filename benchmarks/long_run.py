@@ -28,8 +28,7 @@ def _megabytes(process):
 
 
 def _spool_megabytes(job):
-    descriptors = Path(f"/proc/{job.pid}/fd").iterdir()
-    return next(path.stat().st_blocks for path in descriptors if "tracetui-spool" in os.readlink(path)) * 512 / 1e6
+    return sum(mapped.rss for mapped in job.memory_maps() if "tracetui-spool" in mapped.path) / 1e6
 
 
 def _time_command(*arguments):

@@ -26,7 +26,7 @@ JOBS = {
 }
 # absl ends a heading with a space in some processes, at random.
 VARYING = re.compile(
-    r"(?<====) \B|0000 00:00:[\d.]+ +\d+|\d{4}-\d\d-\d\d [\d:.]+|0x[0-9a-f]+|__autograph_generated_file\w+"
+    r"pid=\d+|(?<====) \B|0000 00:00:[\d.]+ +\d+|\d{4}-\d\d-\d\d [\d:.]+|0x[0-9a-f]+|__autograph_generated_file\w+"
 )
 # A message of TensorFlow's logger, with the further lines that these jobs' messages have.
 MESSAGE = re.compile(
@@ -57,7 +57,9 @@ def outcome(started, folder):
     started.process.stdin.close()
     started.wait(pipes[1].has_closed)
     log = folder / "native.log"
-    texts = [pipe.data.decode() for pipe in pipes] + [log.read_text() if log.exists() else ""]
+    texts = [pipe.data.decode() for pipe in pipes]
+    if log.exists():  # before 2.20, two copies of the logger write over each other in it
+        texts.append(str([text in log.read_text() for text in ("no/such/reopened", "collective_ops.cc")]))
     log.unlink(missing_ok=True)
     texts = [re.sub(r"(?m)^tracetui: .*\n", "", text) for text in texts]
     # The logger's messages come a little late, so they are in order among themselves, and so is everything else.

@@ -12,6 +12,7 @@ from tracetui.collector.output import OutputFile
 from tracetui.collector.processes.stacks import parse_dump
 from tracetui.collector.source_code import Sources
 from tracetui.collector.spool.log_source import line_time
+from tracetui.collector.spool.logs.gpu_devices import GpuDeviceLog
 from tracetui.collector.spool.parser import SpoolParser
 from tracetui.collector.spool.site_ids import SiteIds
 from tracetui.events import types as ev
@@ -111,6 +112,13 @@ def test_the_user_sees_what_their_level_would_show_however_the_spool_is_cut(styl
         user = MessageFilter(level, HIDDEN_MODULES)
         seen = user.shown(b"".join(lines[:cut])) + user.shown(b"".join(lines[cut:]))
         assert seen == b"".join(messages[severity] for severity in shown) + b"no message\nunfinished"
+
+
+def test_a_log_source_gets_a_message_with_all_its_lines(monkeypatch):
+    texts = []
+    monkeypatch.setattr(GpuDeviceLog, "read", lambda source, message: texts.append(message.text))
+    parser_for(print).feed(absl(T0, "one\ntwo", "gpu_device") + b"\x1eL 2 1 0\n" + tsl(T0, "three"), T0)
+    assert texts == [b"one\ntwo", b"three"]
 
 
 def test_absls_banner_waits_for_a_message_that_is_shown():

@@ -2,20 +2,24 @@
 
 import os
 import resource
+import socket
+import subprocess
+import sys
 import threading
 from contextlib import ExitStack, closing, contextmanager
 from unittest import mock
 
-from harness import wait_until
+from harness import PATIENCE_S, wait_until, write_script
 from hypothesis import given
 from hypothesis import strategies as st
 
 from tracetui.collector.processes.last_messages import LastMessages, wait_for_last_messages
 from tracetui.collector.spool.reader import SpoolReader
+from tracetui_probes import protocol
 from tracetui_probes.libc import libc
 from tracetui_probes.messages import MessageFilter
 from tracetui_probes.relay import Relay
-from tracetui_probes.spool import Spool, Stream, create_files
+from tracetui_probes.spool import MOST_FILES, Spool, Stream, create_files
 
 VERBOSE = b"I0000 00:00:1799060587.651045 7 collective_ops.cc:1] " + b"x" * 200 + b"\n"
 
@@ -57,6 +61,17 @@ def test_every_line_is_read_whole_and_in_order_or_a_loss_is_counted(sizes_and_re
                 ours.advance()
         assert read == [line for line in written if line in read]
         assert (read[-1], reader.lost > 0) == (written[-1], read != written)
+
+
+def test_lines_are_freed_once_both_the_collector_and_the_relay_have_read_them():
+    with small_spool() as (ours, theirs, write):
+        reader, relay = SpoolReader(theirs), Relay(ours, MessageFilter(0, ["collective_ops"]), 2, lambda: 0)
+        write(VERBOSE * 100)
+        read_all(reader)
+        assert ours.lines.read(0) == VERBOSE * 100
+        relay.flush()
+        read_all(reader)
+        assert ours.lines.read(0).startswith(bytes(4096))
 
 
 def test_a_writer_that_nobody_moves_back_stops_at_its_end_and_that_is_a_loss():
@@ -101,3 +116,28 @@ def test_the_collector_prints_just_what_was_not_relayed_and_keeps_no_pipe_open()
         os.set_blocking(unread, False)
         assert reader.read() == warning(1) + warning(2)
         wait_until(lambda: reader.read() == b"")
+
+
+def test_a_request_reaches_its_handler_whose_thread_may_write(tmp_path):
+    source = """
+        import sys, threading
+        from tracetui_probes.connection import collector
+        done = threading.Event()
+        collector.on_request(b"X", lambda payload: (collector.write(payload[::-1] + b"\\n"), done.set()))
+        collector.open(sys.argv[1])
+        done.wait()
+    """
+    payload = b"0123456789abcdef" * 64
+    with socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET) as listener:
+        protocol.at_socket(str(tmp_path), listener.bind)
+        listener.listen()
+        listener.settimeout(PATIENCE_S)
+        job = subprocess.Popen([sys.executable, write_script(tmp_path, source), tmp_path])
+        with job, listener.accept()[0] as connection:
+            descriptors = socket.recv_fds(connection, 1 << 16, 1 + MOST_FILES)[1]
+            connection.send(b"X" + payload)
+            assert job.wait(PATIENCE_S) == 0
+    with closing(Spool(descriptors[1:])) as spool:
+        assert spool.lines.read(0) == payload[::-1] + b"\n"
+    for descriptor in descriptors:
+        os.close(descriptor)

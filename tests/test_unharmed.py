@@ -98,6 +98,26 @@ def test_the_users_own_collective_log_and_a_fatal_message_get_through(jobs):
     assert (finding.kind, "the last words" in " ".join(finding.evidence)) == ("worker-crashed", True)
 
 
+def test_a_fatal_message_reaches_a_pipe_that_closes_with_its_process_while_the_collector_is_stopped(jobs):
+    source = """
+        import resource
+        from setups import *
+        import tensorflow as tf
+        resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+        all_reduce_step(two_replicas())()
+        wait_for("stopped")
+        with tf.Graph().as_default():
+            tf.compat.v1.Session().run(tf.raw_ops.Abort(error_msg="the last words"))
+    """
+    write_script(jobs.folder, source)
+    run = jobs.run(["sh", "-c", f"{sys.executable} train.py 2>&1 | cat >piped; touch closed; exec sleep 600"])
+    run.wait_for_steps(1)
+    run.collector().suspend()
+    run.tell("stopped")
+    run.wait((jobs.folder / "closed").exists)
+    assert (jobs.folder / "piped").read_text().count("the last words") == 1
+
+
 LATE_MESSAGE = UNTIL_TOLD + '    tf.raw_ops.Print(input=1, data=[], message="its own message")\n'
 
 
@@ -352,15 +372,18 @@ def test_verbose_lines_of_a_raised_module_reach_the_spool_alone(jobs, gpus):
     run = jobs.complete(
         """
         import tensorflow as tf
-        from tracetui_probes.connection import collector
         from tracetui_probes.native_log import native_log
+        spooled, shown = [], native_log._messages.shown
+        native_log._messages.shown = lambda lines: (spooled.append(lines), shown(lines))[1]
         modules = {"cuda_stream": 2, "gpu_device": 2}
         assert native_log.raise_levels(modules)
         tf.config.list_logical_devices()
         native_log.lower_levels(modules)
-        lowered = collector.spool.lines.end
+        native_log.flush()
+        lowered = len(b"".join(spooled))
         tf.ones(2).numpy()
-        log = collector.spool.lines.read(0)
+        native_log.flush()
+        log = b"".join(spooled)
         print(log.count(b"Created stream[0]"), b"cuda_stream.cc" in log, b"gpu_device.cc" in log[lowered:])
         """,
         env=gpus.machine(2),

@@ -1,15 +1,29 @@
-"""The C library, and descriptors that stay out of the job's way."""
+"""The C library, memory, and descriptors that stay out of the job's way."""
 
 from __future__ import annotations
 
 import ctypes
 import fcntl
+import mmap
 import os
 
 _MEMFD_CREATE = {"x86_64": 319, "aarch64": 279, "ppc64le": 360}  # glibc has a function for it only from 2.27 on
 _MFD_CLOEXEC = 1
+_MAP_FIXED = 0x10
 
 libc = ctypes.CDLL(None, use_errno=True)
+libc.mmap.restype = ctypes.c_ssize_t
+libc.mmap.argtypes = [ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int, ctypes.c_int, ctypes.c_int, ctypes.c_long]
+libc.munmap.argtypes = [ctypes.c_void_p, ctypes.c_size_t]
+
+
+def map_memory(address: int | None, size: int, protection: int, file: int = -1) -> int:
+    """A file replaces what is at the address. With no file, the address is a wish."""
+    flags = mmap.MAP_SHARED | _MAP_FIXED if file >= 0 else mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS
+    mapped: int = libc.mmap(address, size, protection, flags, file, 0)
+    if mapped == -1:
+        raise OSError(ctypes.get_errno(), "cannot map memory")
+    return mapped
 
 
 def memory_file(name: str) -> int:

@@ -3,15 +3,17 @@
 from __future__ import annotations
 
 import ctypes
+import mmap
 import os
 import re
 import time
 from fnmatch import fnmatchcase
 
 from tracetui_probes.elf import LoadedLibrary, point, unprotect
-from tracetui_probes.libc import libc, out_of_the_way
+from tracetui_probes.libc import libc, map_memory, out_of_the_way
 
 TRIAL_MODULE = "tracetui"
+_PAUSE_MICROSECONDS = 5 << 16  # a third of a second, and a whole number of pages
 _STRING_VIEW = "St17basic_string_viewIcSt11char_traitsIcEE"
 _STDERR = ctypes.c_void_p.in_dll(libc, "stderr")
 
@@ -40,6 +42,16 @@ def _lasting(*words: int | None) -> int:
     address: int = libc.malloc(ctypes.c_size_t(8 * len(words)))
     (ctypes.c_void_p * len(words)).from_address(address)[:] = list(words)
     return address
+
+
+def _page_ending_in(low_half: int) -> int | None:
+    for high_half in range(0x70, 0x80):  # far from the heap and from what CUDA reserves
+        wanted = high_half << 32 | low_half
+        address = map_memory(wanted, mmap.PAGESIZE, mmap.PROT_READ | mmap.PROT_WRITE)
+        if address == wanted:
+            return address
+        libc.munmap(address, mmap.PAGESIZE)
+    return None
 
 
 class Absl:
@@ -80,7 +92,20 @@ class Absl:
             f"12log_internal13WriteToStderrE{_STRING_VIEW}NS0_11LogSeverityE", ctypes.c_size_t(len(trial)), trial, 0
         )
         self._set_severity(0)
+        self._pause_before_dying()
         return 1
+
+    def _pause_before_dying(self) -> None:
+        """Give the relay time for a fatal message, while the process still has its stderr.
+
+        absl flushes its sinks before it aborts. This sink's `Flush` is `usleep`, which takes the low half of the
+        sink's address for its time.
+        """
+        address = _page_ending_in(_PAUSE_MICROSECONDS)
+        if address:
+            nothing, usleep = (ctypes.cast(function, ctypes.c_void_p).value for function in (libc.labs, libc.usleep))
+            ctypes.c_void_p.from_address(address).value = _lasting(nothing, nothing, nothing, usleep)
+            self._call("12log_internal10AddLogSinkEPNS0_7LogSinkE", ctypes.c_void_p(address))
 
     def restore(self) -> None:
         self._set_severity(self._severity)

@@ -12,16 +12,15 @@ import os
 import resource
 from contextlib import ExitStack
 
-from tracetui_probes.libc import libc, memory_file
+from tracetui_probes.libc import libc, map_memory, memory_file
 
 SIZE = 64 << 20
 MOST_FILES = 33
 """`ulimit -f` also caps a file in memory, so the spool is made of several. The first holds the header."""
-CHUNK = 1 << 20
+_CHUNK = 1 << 20
 _MAPPINGS = 4
 """How often a ring is mapped, end to end. A writer can go round that often before anyone moves it back."""
 _KEPT_AFTER_GAP = 4 << 20
-_MAP_FIXED = 0x10
 _UNBUFFERED = 2
 _FILE_BYTES = 224
 """Of glibc's FILE. In a stream with a cookie, the cookie and its functions follow."""
@@ -54,9 +53,6 @@ class Header(ctypes.Structure):
     ]
 
 
-libc.mmap.restype = ctypes.c_ssize_t
-libc.mmap.argtypes = [ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int, ctypes.c_int, ctypes.c_int, ctypes.c_long]
-libc.munmap.argtypes = [ctypes.c_void_p, ctypes.c_size_t]
 libc.fmemopen.restype = libc.fopencookie.restype = ctypes.POINTER(_CookieFile)
 
 
@@ -147,10 +143,18 @@ class Ring:
         if not 0 <= waiting <= self.capacity:
             return None
         address = self._address + start % self._size
-        data = ctypes.string_at(address, min(waiting, CHUNK))
+        data = ctypes.string_at(address, min(waiting, _CHUNK))
         if b"\n" not in data:
             data = ctypes.string_at(address, waiting)
         return data[: data.rfind(b"\n") + 1] if self.end - start <= self.capacity else None
+
+    def free(self, start: int, end: int) -> None:
+        """Give back the pages of lines that have been read, where the kernel allows. They are far behind the writer."""
+        start = max(start, self.end - self._size // 2)
+        start, end = start - start % mmap.PAGESIZE, end - end % mmap.PAGESIZE
+        if start < end:
+            address = ctypes.c_void_p(self._address + start % self._size)
+            libc.madvise(address, ctypes.c_size_t(end - start), mmap.MADV_REMOVE)
 
     def recent_line(self, most: int = _KEPT_AFTER_GAP) -> int:
         """Where to go on after a gap: the start of a line among the last bytes."""
@@ -173,10 +177,10 @@ class Spool:
     def _map(self, files: list[int], times: int) -> tuple[int, int]:
         size = os.fstat(files[0]).st_size
         length = size * len(files) * times
-        address = _mmap(None, length, 0, mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS, -1)
+        address = map_memory(None, length, 0)
         self._mapped.append((address, length))
         for index, file in enumerate(files * times):
-            _mmap(address + index * size, size, mmap.PROT_READ | mmap.PROT_WRITE, mmap.MAP_SHARED | _MAP_FIXED, file)
+            map_memory(address + index * size, size, mmap.PROT_READ | mmap.PROT_WRITE, file)
         return address, size * len(files)
 
     def advance(self) -> None:
@@ -187,10 +191,3 @@ class Spool:
     def close(self) -> None:
         while self._mapped:
             libc.munmap(*self._mapped.pop())
-
-
-def _mmap(address: int | None, size: int, protection: int, flags: int, descriptor: int) -> int:
-    mapped: int = libc.mmap(address, size, protection, flags, descriptor, 0)
-    if mapped == -1:
-        raise OSError(ctypes.get_errno(), "cannot map the spool")
-    return mapped
