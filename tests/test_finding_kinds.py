@@ -106,6 +106,13 @@ def _(job):
     abort(job, "UNKNOWN: Error invoking NCCL: unhandled system error")
 
 
+@scenario(Kind.STUCK_GPU, "stall", [1])
+def _(job):
+    job.wait_in(0, 1, 2)
+    for process, busy in ((1, {}), (2, {"CPU:0": job.now}), (3, {})):
+        job.add(ev.GpuWork(t=job.now, process=process, answering=["CPU:0"], busy_since=busy))
+
+
 @scenario(Kind.GPU_FAULT, "stall", [1])
 def _(job):
     gpu(job, fault="lost")

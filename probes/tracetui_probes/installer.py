@@ -12,7 +12,7 @@ from typing import Any
 
 from tracetui_probes import hidden_frames, job_errors, spans
 from tracetui_probes.connection import collector, limitation
-from tracetui_probes.hooks import cluster, collectives, functions, replicas
+from tracetui_probes.hooks import cluster, collectives, functions, gpus, replicas
 from tracetui_probes.kinds import MilestoneKind, SiteKind
 from tracetui_probes.loggers import NotDiverted
 from tracetui_probes.native_log import native_log
@@ -85,7 +85,7 @@ def _install(log_modules: dict[str, int], just_imported: bool) -> None:
         for name in ("dup2", "_exit"):  # what was logged before these belongs to the stderr of that time
             patch(os, name, lambda *args, **kwargs: native_log.flush(), always=True)
             getattr(os, name).__module__ = "os"  # where pickle is to look for it
-    for hooks in (hidden_frames, functions, replicas, collectives, cluster):
+    for hooks in (hidden_frames, functions, replicas, collectives, cluster, gpus):
         try:
             hooks.install()
         except Exception as fault:

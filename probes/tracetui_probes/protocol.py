@@ -15,6 +15,7 @@ LOG_MODULES_FILE = "log-modules.json"  # in that folder: the VLOG level to set f
 TASK = b"T"  # then TF_CONFIG
 HELLO = b"H"  # then JSON, with the descriptors of the file for stacks and of the spool's files
 WANT_STACKS = b"S"
+WATCH_STREAMS = b"G"  # then the handles of the GPUs' compute streams
 MOST_REQUEST_BYTES = 4096  # of a message to the probes
 
 # How each of the probes' lines in the spool begins. docs/architecture.md gives their fields.
@@ -25,6 +26,11 @@ LEAVE_ALL = MARK + b"R"
 EAGER_KEY = MARK + b"K"
 GRAPH_KEY = MARK + b"S"
 JSON = MARK + b"J"
+STREAMS = MARK + b"G"
+
+# What a STREAMS line says of each compute stream. One comes on every change, and at least this often.
+STREAM_IDLE, STREAM_BUSY, STREAM_UNKNOWN = b"0", b"1", b"?"
+STREAMS_HEARTBEAT_S = 0.25
 
 
 def say_not_traced(reason: str) -> None:

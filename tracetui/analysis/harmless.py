@@ -47,6 +47,7 @@ KEPT: dict[type, str] = {
     ev.Trimmed: "t kept",
     ev.NcclError: "t process track group instance result",
     ev.GpuBinding: "t process device address",
+    ev.GpuWork: "t process answering busy_since",
     ev.GpuSample: "t host address name uuid instances fault utilisation memory_used memory_total watts celsius "
     "throttles xids xid_count ecc_errors pcie_rate nvlink_rate no_peer_access",
     ev.Finding: "t id kind severity began raised cleared collective",

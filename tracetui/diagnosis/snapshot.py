@@ -160,11 +160,16 @@ class Snapshot:
 
     def busy(self, member: Member) -> bool:
         """TensorFlow polls while it waits for a GPU, which uses the CPU and is no work. So does NCCL's set-up."""
-        return member.busy and not self.waits_for_gpu(member) and not self.sets_up_nccl(member)
+        return member.busy and not self._polls(member) and not self.sets_up_nccl(member)
+
+    def _polls(self, member: Member) -> bool:
+        """If all its GPUs have work, that may be a long step."""
+        work = member.gpu_work
+        return self.waits_for_gpu(member) or (work is not None and 0 < len(work.busy_since) < len(work.answering))
 
     def starved(self, member: Member) -> bool:
         """Threads that poll queue for the CPU on any loaded host. A little of it is enough to see a kernel end."""
-        return member.starved and not (member.busy and self.waits_for_gpu(member))
+        return member.starved and not (member.busy and self._polls(member))
 
     def nccl_patience_ends(self, member: Member) -> int:
         """Until then it may be setting up a communicator, or connecting its links in their first collective."""

@@ -69,6 +69,7 @@ class FindingKind(OpenEnum):
     STOPPED_MEMBER = "stopped-member"
     NCCL_HANG = "nccl-hang"
     NCCL_ERROR = "nccl-error"
+    STUCK_GPU = "stuck-gpu"
     GPU_FAULT = "gpu-fault"
     XLA_HANG = "xla-hang"
     NO_PROGRESS = "no-progress"

@@ -57,7 +57,8 @@ class Span(NamedTuple):
     """How often this replica used the key before. An activity keeps its flags here."""
     begin: int
     start: int
-    """When a collective's group was resolved; 0 until then. In an open call, XLA's last launch of a collective."""
+    """When a collective's group was resolved; 0 until then. If it is before `begin`, it is when the host queued the
+    collective, and `begin` is when the GPU arrived. In an open call, XLA's last launch of a collective."""
     end: int
     status: int
 
@@ -76,6 +77,8 @@ TRACK, SITE, GROUP, INSTANCE, REPEAT, BEGIN, START, END, STATUS = range(9)
 FLAGS = REPEAT
 DONE, FAILED, SKIPPED, CUT, OPEN, NCCL_QUEUED, NCCL_LAUNCHED = range(7)
 """CUT: its process ended first. From OPEN on, the span has not ended."""
+GPU_BEHIND = 64
+"""Added to an open collective's status while its GPU is still in earlier work."""
 STEP, INFERRED = 1, 2
 
 
@@ -332,6 +335,13 @@ class NcclError(ProcessEvent, kw_only=True):
     instance: int
     result: Count
     """An ncclResult_t."""
+
+
+class GpuWork(ProcessEvent, kw_only=True):
+    """What a process's compute streams are doing, whenever that changes for over a second."""
+
+    answering: list[str]
+    busy_since: dict[str, Time]
 
 
 class GpuSample(Event, kw_only=True):

@@ -86,6 +86,8 @@ class Lateness:
     collectives: int = 0
     last: Counter[int] = field(default_factory=Counter)
     cost: Counter[int] = field(default_factory=Counter)
+    gpu_cost: Counter[int] = field(default_factory=Counter)
+    """The part of that for which the host had queued the collective, and the GPU was behind."""
 
 
 class Model:
@@ -239,6 +241,8 @@ class Model:
             self._longest[site, group] = max(took, self.longest(site, group, when)), when
 
     def _join(self, row: Row) -> None:
+        if row[ev.STATUS] & ev.GPU_BEHIND:  # rules learn that from GpuWork
+            row = (*row[:8], row[ev.STATUS] - ev.GPU_BEHIND)
         track, site, status = row[ev.TRACK], row[ev.SITE], row[ev.STATUS]
         key = row[2:5]
         collective = self.collectives.get(key)
@@ -284,11 +288,17 @@ class Model:
 
     def _note_lateness(self, arrivals: list[Row]) -> None:
         window, track, arrived = self._lateness, arrivals[-1][ev.TRACK], arrivals[-1][ev.BEGIN]
+        gpus = self.roster.layout.gpu_tracks
+        if gpus and any(row[ev.TRACK] in gpus and not 0 < row[ev.START] < row[ev.BEGIN] for row in arrivals):
+            return  # when a host queued the op proves nothing
         window.began = window.began or arrived
         window.collectives += 1
         window.last[track] += 1
         # Collectives that overlap are held up by one and the same delay.
-        window.cost[track] += max(arrived - max(arrivals[(len(arrivals) - 1) // 2][ev.BEGIN], window.ended), 0)
+        cost = max(arrived - max(arrivals[(len(arrivals) - 1) // 2][ev.BEGIN], window.ended), 0)
+        window.cost[track] += cost
+        if track in gpus:
+            window.gpu_cost[track] += min(cost, arrived - arrivals[-1][ev.START])
         window.ended = max(window.ended, arrived)
         if window.ended - window.began >= _STRAGGLER_WINDOW and window.collectives >= 20:
             self.lateness, self._lateness = window, Lateness()

@@ -71,6 +71,7 @@ class Member:
     tracks: list[ev.Track] = field(default_factory=list)
     gpus: dict[str, str] = field(default_factory=dict)
     nccl_errors: list[ev.NcclError] = field(default_factory=list)
+    gpu_work: ev.GpuWork | None = None
     gap_at: int = 0
     tracing: Stretches = field(default_factory=Stretches)
     stops: Stretches = field(default_factory=Stretches)
@@ -122,6 +123,10 @@ class Lane(NamedTuple):
     def __str__(self) -> str:
         return f"{self.worker} {self.device}".strip()
 
+    @property
+    def on_gpu(self) -> bool:
+        return self.device.startswith("GPU")
+
 
 def in_order(lanes: Iterable[Lane]) -> list[Lane]:
     return sorted(lanes, key=lambda lane: natural(str(lane)))
@@ -153,6 +158,7 @@ class Layout:
                     lane = self.lane_of[track.id] = Lane(track.worker or self.worker_of[member.id], track.device)
                     if member.strategy and track.device in member.strategy.replicas:
                         self.replica_ids[lane] = member.strategy.replicas[track.device]
+        self.gpu_tracks = {track for track, lane in self.lane_of.items() if lane.on_gpu}
         self.replicas = in_order(set(self.lane_of.values()))
         for index, lane in enumerate(self.replicas):
             self.replica_ids.setdefault(lane, index)
@@ -327,6 +333,8 @@ class Roster:
                 member.gpus[event.device] = event.address
             case ev.NcclError():
                 member.nccl_errors = [*member.nccl_errors[-_MOST_ERRORS:], event]
+            case ev.GpuWork():
+                member.gpu_work = event
             case ev.Gap():
                 member.gap_at = event.t
                 self.dropped += event.lost

@@ -29,6 +29,8 @@ class State(IntEnum):
     """In a step that has no collective, so no replica is seen on its own."""
     PYTHON = 6
     STARTUP = 7
+    UNKNOWN = 8
+    """In a collective that the host has queued for a GPU that cannot be asked."""
 
 
 class Layer(IntEnum):
@@ -44,6 +46,7 @@ class Layer(IntEnum):
     TRACING = 7
     TRANSFER = 8
     WAIT = 9
+    UNKNOWN = 10
 
 
 _STATES = {
@@ -82,6 +85,8 @@ class Collectives(NamedTuple):
     """When the last member arrived."""
     end: Ints
     last: NDArray[np.bool_]
+    known: NDArray[np.bool_]
+    """False if some member's arrival is only its host's. Then nobody is said to wait, or to be last."""
 
 
 def ends(rows: Ints, now: int) -> Ints:
@@ -119,6 +124,7 @@ def collective_keys(rows: Ints) -> Ints:
 
 def collectives(rows: Ints, roster: Roster, now: int) -> Collectives:
     rows = pick(rows, (rows[:, ev.GROUP] != 0) & (rows[:, ev.STATUS] != ev.SKIPPED))
+    rows[rows[:, ev.STATUS] >= ev.GPU_BEHIND, ev.BEGIN] = now  # it is yet to arrive
     keys = collective_keys(rows)
     _, collective, present = np.unique(keys, return_inverse=True, return_counts=True)
     latest = np.zeros(len(present), np.int64)
@@ -131,9 +137,13 @@ def collectives(rows: Ints, roster: Roster, now: int) -> Collectives:
     # A collective that finished had all its members, seen or not. Any other waited for those who
     # never came, or who failed and left.
     ready = np.where(short & (rows[:, ev.STATUS] != ev.DONE), end, np.minimum(latest[collective], end))
-    return Collectives(
-        rows, collective, ready, end, (rows[:, ev.BEGIN] == latest[collective]) & (present[collective] > 1)
-    )
+    last = (rows[:, ev.BEGIN] == latest[collective]) & (present[collective] > 1)
+    known = np.ones(len(rows), np.bool_)
+    if gpus := roster.layout.gpu_tracks:
+        by_host = np.isin(rows[:, ev.TRACK], list(gpus)) & (rows[:, ev.START] >= rows[:, ev.BEGIN])
+        known = np.bincount(collective[by_host], minlength=len(present))[collective] == 0
+        known |= short & (rows[:, ev.STATUS] != ev.DONE)  # whatever its GPU does, it waits for those who never came
+    return Collectives(rows, collective, np.where(known, ready, rows[:, ev.BEGIN]), end, last & known, known)
 
 
 def _spread(tracks: Ints, lanes_of: dict[int, list[int]]) -> tuple[Ints, Ints]:
@@ -178,6 +188,7 @@ def _layers(rows: Ints, roster: Roster, t0: int, t1: int, now: int) -> Ints:
     row, lane = _spread(ops.rows[:, ev.TRACK], own)
     if len(row):
         arrive, ready, done = ops.rows[row, ev.BEGIN], ops.ready[row], ops.end[row]
+        inside = np.where(ops.known[row], Layer.TRANSFER, Layer.UNKNOWN)
         shift = lane * (max(done.max(), arrive.max()) - arrive.min() + 1)
         order = np.argsort(shift + arrive)
         lane, shift, arrive, ready, done = lane[order], shift[order], arrive[order], ready[order], done[order]
@@ -185,7 +196,7 @@ def _layers(rows: Ints, roster: Roster, t0: int, t1: int, now: int) -> Ints:
         closes = np.append((shift + arrive)[1:] >= np.maximum.accumulate(shift + done)[:-1], True)
         arrived = arrive[closes][np.append(0, closes[:-1].cumsum())]
         parts.append(np.stack([lane, arrived, ready, np.full(len(lane), Layer.WAIT)]))
-        parts.append(np.stack([lane, arrived, done, np.full(len(lane), Layer.TRANSFER)]))
+        parts.append(np.stack([lane, arrived, done, inside[order]]))
     layers = np.concatenate(parts, axis=1)
     layers[1:3] = np.clip(layers[1:3], t0, t1) - t0
     return layers.take(np.flatnonzero(layers[2] > layers[1]), axis=1)

@@ -50,6 +50,8 @@ class SiteTotals(Struct, array_like=True):
     durations: dict[Bucket, ev.Count] = {}
     last: dict[ev.Id, ev.Count] = {}
     """By track: how often it arrived last."""
+    unknown: ev.Count = 0
+    """Time that cannot be told to be wait or transfer."""
 
     def percentile(self, share: float) -> float | None:
         remaining = share * sum(self.durations.values())
@@ -104,7 +106,8 @@ class Totals(Struct):
             if not len(mine):
                 continue
             begin, ready, end = own[mine, ev.BEGIN], ops.ready[mine], ops.end[mine]
-            totals = self._count(site, end - begin, int(np.clip(ready - begin, 0, None).sum()))
+            unknown = int((end - begin)[~ops.known[mine]].sum())
+            totals = self._count(site, end - begin, int(np.clip(ready - begin, 0, None).sum()), unknown)
             # A collective counts once its last member from this site is done, so that no chapter counts it again.
             others = theirs[theirs >= len(own)]
             unfinished = ops.collective[others[ops.rows[others, ev.STATUS] >= ev.OPEN]]
@@ -131,11 +134,12 @@ class Totals(Struct):
                     totals = self.sites.setdefault(copy, SiteTotals())
                     totals.collectives += round(len(mine) / max(len(site.devices), 1))
 
-    def _count(self, site: int, durations: Ints, wait: int) -> SiteTotals:
+    def _count(self, site: int, durations: Ints, wait: int, unknown: int = 0) -> SiteTotals:
         totals = self.sites.setdefault(site, SiteTotals())
         totals.count += len(durations)
         totals.wait += wait
-        totals.transfer += max(int(durations.sum()) - wait, 0)
+        totals.unknown += unknown
+        totals.transfer += max(int(durations.sum()) - wait - unknown, 0)
         _tally(totals.durations, (np.log2(np.maximum(durations, 1)) * _BUCKETS_PER_OCTAVE).round().astype(np.int64))
         return totals
 

@@ -41,6 +41,9 @@ class RecordedCollective:
         """Every member came, seen or not."""
         self.first, self.last = (self.spans[0].begin, self.spans[-1].begin) if self.spans else (around, around)
         self.end = max((span.end for span in self.spans), default=around) if self.ended else recording.end
+        gpus = recording.roster.layout.gpu_tracks
+        self.known = not any(s.status >= ev.GPU_BEHIND or (s.track in gpus and s.start >= s.begin) for s in self.spans)
+        """Every arrival is the device's own."""
         self.by_lane = {recording.roster.lane(span.track): span for span in self.spans}
 
     @property

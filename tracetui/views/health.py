@@ -13,11 +13,12 @@ from tracetui.events import types as ev
 from tracetui.events.kinds import FindingKind, Severity, SiteKind
 from tracetui.job.paths import script_name
 from tracetui.model.timeline import State
-from tracetui.views.moment import Moment, Unseen, on_gpu
+from tracetui.views.moment import Moment, Unseen
 from tracetui.views.text import clock, plain, wrapped
 
 _LONG_PAUSE = 2 * ev.SECOND
 _NEARLY_FULL = 0.8
+_UNKNOWN_SHARE = 0.01
 _MOST_LIMITATIONS = 10
 
 
@@ -206,6 +207,6 @@ def timing_remarks(moment: Moment) -> list[str]:
     remarks = []
     if moment.clock_doubt:
         remarks.append(f"Hosts' clocks agree to within ±{wording.duration(moment.clock_doubt)}.")
-    if any(map(on_gpu, moment.layout.lanes)):
-        remarks.append("On a GPU, arrival is a host-side time: the device may get there later.")
+    if moment.layout.gpu_tracks and moment.spent[:, State.UNKNOWN].sum() > _UNKNOWN_SHARE * moment.spent.sum():
+        remarks.append("Where a GPU could not be asked, only its host's times are known, and its own are unknown.")
     return remarks

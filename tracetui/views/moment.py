@@ -26,7 +26,16 @@ _SITE_VERBS = {
     SiteKind.COORDINATOR: "waits for workers",
 }
 _STATE_VERBS = {State.INPUT: "input", State.TRACING: "tracing", State.TRANSFER: "copies"}
-_SHOWS_FIRST = [State.WAIT, State.TRANSFER, State.TRACING, State.INPUT, State.STARTUP, State.INFERRED, State.COMPUTE]
+_SHOWS_FIRST = [
+    State.UNKNOWN,
+    State.WAIT,
+    State.TRANSFER,
+    State.TRACING,
+    State.INPUT,
+    State.STARTUP,
+    State.INFERRED,
+    State.COMPUTE,
+]
 
 
 class Unseen(StrEnum):
@@ -166,13 +175,16 @@ class Moment:
 
     def _open_statuses(self) -> dict[Lane, list[LaneStatus]]:
         roster, rows = self.roster, timeline.as_of(self.recording.spans(self.t, self.t), self.t)
-        is_open = rows[:, ev.STATUS] >= ev.OPEN
+        is_open = (rows[:, ev.STATUS] >= ev.OPEN) & (rows[:, ev.STATUS] < ev.GPU_BEHIND)
         ops = timeline.collectives(rows, roster, self.t + 1)
         incomplete = set(map(tuple, ops.rows[ops.ready > self.t, ev.GROUP : ev.REPEAT + 1].tolist()))
+        unknown = set(ops.rows[~ops.known & (ops.end > self.t), ev.TRACK].tolist())
         found, status_at = defaultdict(list), cache(self._status_at)
         for track, site, group, instance, repeat, begin in rows[is_open, : ev.START].tolist():
             if track in roster.tracks and not roster.owner(track).helper:
                 state = State.WAIT if (group, instance, repeat) in incomplete else State.TRANSFER
+                if track in unknown:
+                    state = State.UNKNOWN
                 status = status_at(site, state if group else None, repeat & ev.INFERRED)
                 found[roster.lane(track)].append(status._replace(since=begin))
         return found
@@ -180,7 +192,7 @@ class Moment:
     def _status_at(self, site_id: int, in_collective: State | None, flags: int) -> LaneStatus:
         site = self.roster.site(site_id)
         if in_collective:
-            verb = "waits" if in_collective == State.WAIT else "transfers"
+            verb = {State.WAIT: "waits", State.TRANSFER: "transfers", State.UNKNOWN: "queued"}[in_collective]
             return LaneStatus(verb, in_collective, f"in {site.kind}", site_place(site), site.kind)
         state = timeline.state_of(site, flags)
         if site.kind in _SITE_VERBS:
@@ -218,10 +230,6 @@ class Moment:
     def spent(self) -> timeline.Mix:
         """Time so far, by lane and state."""
         return self.recording.spent(np.array([self.t]))[:, 0]
-
-
-def on_gpu(lane: Lane) -> bool:
-    return lane.device.startswith("GPU")
 
 
 def joins_collectives(lane: Lane) -> bool:

@@ -25,4 +25,5 @@ LOOKS = {
     State.INFERRED: Look("inferred", "▒", "green", "in a step with no collective, where no replica is seen on its own"),
     State.PYTHON: Look("python", "·", "bright_black", "outside TensorFlow's functions"),
     State.STARTUP: Look("start-up", "»", "bright_black", "importing TensorFlow, or joining the cluster"),
+    State.UNKNOWN: Look("unknown", "?", "bright_black", "in a collective, on a GPU that cannot be asked how far it is"),
 }

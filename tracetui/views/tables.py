@@ -12,7 +12,7 @@ from tracetui.events.kinds import Implementation, SiteKind
 from tracetui.model.roster import Lane, natural
 from tracetui.model.timeline import State
 from tracetui.recording.totals import SiteTotals
-from tracetui.views.moment import Moment, Unseen, on_gpu, site_place, user_frames
+from tracetui.views.moment import Moment, Unseen, site_place, user_frames
 from tracetui.views.states import LOOKS
 from tracetui.views.table import BLANK, Cell, Column, Table, count, lasting, sized, worded
 from tracetui.views.text import BLAME, MUTED, PLACE, percent
@@ -72,6 +72,7 @@ def _merged(parts: list[SiteTotals]) -> SiteTotals:
         merged.count += part.count
         merged.wait += part.wait
         merged.transfer += part.transfer
+        merged.unknown += part.unknown
         merged.durations.update(part.durations)
         merged.last.update(part.last)
     return merged
@@ -84,12 +85,13 @@ def collectives(moment: Moment) -> tuple[Table, list[ev.Site]]:
         site = moment.roster.site(site_id)
         alike[signature(site)].append((site, totals))
     merged = [(group[0][0], _merged([totals for _, totals in group])) for group in alike.values()]
-    merged.sort(key=lambda pair: (-pair[1].wait - pair[1].transfer, site_place(pair[0])))
+    merged.sort(key=lambda pair: (-pair[1].wait - pair[1].transfer - pair[1].unknown, site_place(pair[0])))
     return Table(_COLLECTIVE_COLUMNS, [_collective_row(moment, *pair) for pair in merged]), [site for site, _ in merged]
 
 
 def _collective_row(moment: Moment, site: ev.Site, totals: SiteTotals) -> list[Cell]:
     payload, took = wording.payload(site), totals.wait + totals.transfer
+    unknown = totals.unknown > took
     rate = payload * totals.count * ev.SECOND / totals.transfer if payload and totals.transfer else None
     return [
         worded(site_place(site), PLACE),
@@ -98,9 +100,9 @@ def _collective_row(moment: Moment, site: ev.Site, totals: SiteTotals) -> list[C
         sized(payload or None),
         lasting(totals.percentile(0.5)),
         lasting(totals.percentile(0.99)),
-        _share(totals.wait, took, "yellow"),
-        _share(totals.transfer, took, "magenta"),
-        sized(rate, "/s"),
+        Cell("unknown", style=MUTED) if unknown else _share(totals.wait, took, "yellow"),
+        BLANK if unknown else _share(totals.transfer, took, "magenta"),
+        BLANK if unknown else sized(rate, "/s"),
         Cell("plain copies", style=MUTED) if site.copy else _usually_last(moment, totals),
     ]
 
@@ -115,8 +117,7 @@ def _usually_last(moment: Moment, totals: SiteTotals) -> Cell:
         return Cell("too close to call", style=MUTED)
     if share < (0.65 if len(moment.layout.replicas) == 2 else 0.5):
         return Cell("varies", style=MUTED)
-    told = f"{moment.name(lane)} {percent(share)}"
-    return Cell(f"{told} (host)" if on_gpu(lane) else told)
+    return Cell(f"{moment.name(lane)} {percent(share)}")
 
 
 def replicas(moment: Moment) -> Table:

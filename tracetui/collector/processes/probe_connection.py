@@ -11,6 +11,7 @@ from tracetui.collector.spool.parser import SpoolParser
 from tracetui.collector.spool.reader import SpoolReader
 from tracetui.collector.spool.site_ids import SiteIds
 from tracetui.events import types as ev
+from tracetui_probes import protocol
 from tracetui_probes.spool import Spool
 
 _BEHIND_BYTES = 256 << 10
@@ -48,7 +49,7 @@ class ProbeConnection:
         self.ids = ids
         self.parser = SpoolParser(self.ids, hello.gpus)
         self.behind = False
-        self._lost = 0
+        self._lost = self._streams_watched = 0
         try:
             self._spool = Spool(spool_files)
         finally:
@@ -68,6 +69,7 @@ class ProbeConnection:
             self.parser.feed(data, now)
         self.behind = data is None or len(data) > _BEHIND_BYTES
         self._note_gap(now)
+        self._follow_gpus(now)
         return data != b""
 
     def ask(self, request: bytes) -> None:
@@ -83,6 +85,14 @@ class ProbeConnection:
         self.parser.spans.cut(now)
         self._spool.close()
         os.close(self.stacks)
+
+    def _follow_gpus(self, now: int) -> None:
+        times = self.parser.spans.device_times
+        if len(times.streams) > self._streams_watched:
+            self._streams_watched = len(times.streams)
+            self.ask(protocol.WATCH_STREAMS + b" ".join(b"%d" % handle for handle in times.streams.values()))
+        if not self.behind:
+            times.report(now)
 
     def _note_gap(self, now: int) -> None:
         lost = self._reader.lost + self.parser.unreadable

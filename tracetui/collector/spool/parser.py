@@ -58,6 +58,8 @@ class SpoolParser:
             self.spans.enter(int(words[1]), int(words[2]), int(words[3]), words[4:])
         elif start == protocol.LEAVE:
             self.spans.leave(int(words[1]) or ev.now(), int(words[2]), words[3] != b"0")
+        elif start == protocol.STREAMS:
+            self.spans.device_times.read(int(words[1]), words[2])
         elif start == protocol.LEAVE_ALL:
             self.spans.unwind(ev.now(), int(words[1]))
         elif start == protocol.EAGER_KEY:

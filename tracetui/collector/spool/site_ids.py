@@ -32,6 +32,8 @@ class SiteIds:
     def __init__(self, process: int, emit: Callable[[ev.Event], None], sources: Sources) -> None:
         self.process = process
         self.activity_sites: dict[int, ActivitySite] = {}
+        self.device_of: dict[int, str] = {}
+        """By track."""
         self.sources = sources
         self.emit = emit
         self._sites: dict[int, ev.Site] = {}
@@ -70,6 +72,7 @@ class SiteIds:
 
     def _new_track(self, device: str, worker: str) -> int:
         identity = ev.stable_id(self.process, device, worker)
+        self.device_of[identity] = device
         self.emit(ev.Track(t=ev.now(), process=self.process, id=identity, device=device, worker=worker))
         return identity
 

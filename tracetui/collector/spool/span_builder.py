@@ -3,6 +3,7 @@
 from collections import defaultdict
 from typing import NamedTuple
 
+from tracetui.collector.spool.device_times import DeviceTimes
 from tracetui.collector.spool.site_ids import ActivitySite, SiteIds
 from tracetui.events import types as ev
 from tracetui.events.kinds import SiteKind
@@ -50,6 +51,7 @@ class SpanBuilder:
         """When XLA last launched a collective."""
         self._ops: dict[ReplicaKey, list[list[int]]] = {}
         """Rows in the making, oldest first: a graph's loop may have one key in flight twice."""
+        self.device_times = DeviceTimes(ids)
         self._ids = ids
         self._threads: dict[int, list[_Entered]] = defaultdict(list)
         self._planned: dict[Plan, int] = {}
@@ -179,7 +181,8 @@ class SpanBuilder:
         rows = self._ops.get(key)
         if rows:
             track, site, group, instance, repeat, begin, start, _, _ = rows.pop(0)
-            self.rows.append((track, site, group, instance, repeat, begin, start, t if t > begin else begin, status))
+            row = track, site, group, instance, repeat, begin, start, t if t > begin else begin, status
+            self.rows.append(self.device_times.timed(row, t) if self.device_times.streams else row)
             if not rows:
                 del self._ops[key]
 
@@ -197,12 +200,15 @@ class SpanBuilder:
 
     def forget(self) -> None:
         """After a gap, what seems to be in flight may long have ended."""
+        self.device_times.read(0, b"")
         self._ops.clear()
         self._threads.clear()
         self._planned.clear()
 
     def open_rows(self) -> list[ev.Row]:
         rows: list[ev.Row] = [tuple(row) for rows in self._ops.values() for row in rows]  # type: ignore[misc]
+        if self.device_times.streams:
+            rows = [self.device_times.timed(row, ev.now()) for row in rows]
         for thread, stack in self._threads.items():
             rows += [row for entered in stack for row in self._rows_of(entered, thread, 0, ev.OPEN)]
         return rows

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable
 
 from tracetui.diagnosis.facts import Fact
-from tracetui.diagnosis.rules import deaths, divergence, nccl_errors, notes, standstill, startup, waiting
+from tracetui.diagnosis.rules import deaths, divergence, nccl_errors, notes, standstill, startup, stuck_gpu, waiting
 from tracetui.diagnosis.snapshot import Snapshot
 
 Rule = Callable[[Snapshot], Iterable[Fact]]
@@ -18,6 +18,7 @@ TEAM_RULES: list[Rule] = [
     deaths.worker_gone,
     waiting.failed_collective,
     startup.never_completes,
+    stuck_gpu.stuck_gpu,
     waiting.stuck_collective,
     standstill.no_progress,
 ]

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
@@ -30,6 +30,9 @@ class Straggler(Note):
     lane: Lane
     how_often: float = field(compare=False)
     cost: float = field(compare=False)
+    gpu_is_slow: bool
+    """Its host queues the work in time."""
+    gpus: list[GpuTrouble]
 
 
 @dataclass(kw_only=True)
@@ -61,21 +64,29 @@ def gaps(job: Snapshot) -> Iterator[Fact]:
 
 def straggler(job: Snapshot) -> Iterator[Straggler]:
     window = job.model.lateness
-    last, cost = Counter[Lane](), Counter[Lane]()
-    for track, count in window.last.items():
-        lane = job.roster.lane(track)
-        if lane.device.startswith("GPU"):  # the host only queues the op there, so its arrival proves nothing
-            return
-        if len(job.workers) > 1:
-            lane = job.layout.whole(lane.worker)
-        last[lane] += count
-        cost[lane] += window.cost[track]
-    for lane, count in last.most_common(1):
-        how_often, share = count / window.collectives, cost[lane] / (window.ended - window.began)
-        doubt = 2 * max((clock.uncertainty for clock in job.roster.clocks.values()), default=0)
-        measurable = cost[lane] / count > max(doubt, thresholds.STRAGGLER_DELAY)
+    by_worker = defaultdict(list)
+    for track in window.last:
+        by_worker[job.roster.lane(track).worker].append(track)
+    # One replica, if it is late by itself, and else a whole worker.
+    suspects = {job.roster.lane(track): [track] for track in window.last}
+    if len(job.workers) > 1:
+        suspects |= {job.layout.whole(worker): tracks for worker, tracks in by_worker.items()}
+    doubt = 2 * max((clock.uncertainty for clock in job.roster.clocks.values()), default=0)
+    for lane, tracks in suspects.items():
+        count, cost, gpu_cost = (sum(own[t] for t in tracks) for own in (window.last, window.cost, window.gpu_cost))
+        how_often, share = count / window.collectives, cost / (window.ended - window.began)
+        measurable = cost / count > max(doubt, thresholds.STRAGGLER_DELAY)
         if measurable and how_often >= thresholds.STRAGGLER_SHARE and share >= thresholds.STRAGGLER_COST:
-            yield Straggler(kind=FindingKind.STRAGGLER, began=window.began, lane=lane, how_often=how_often, cost=share)
+            yield Straggler(
+                kind=FindingKind.STRAGGLER,
+                began=window.began,
+                lane=lane,
+                how_often=how_often,
+                cost=share,
+                gpu_is_slow=2 * gpu_cost > cost,
+                gpus=gpu_troubles(job, map(job.roster.lane, tracks)),
+            )
+            return
 
 
 def retracing(job: Snapshot) -> Iterator[Retracing]:

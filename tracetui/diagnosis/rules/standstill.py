@@ -120,7 +120,7 @@ def no_progress(job: Snapshot) -> Iterator[Fact]:
     began = _quiet_since(job, members)
     if any(job.now - began < _patience(job, member) for member in members):
         return
-    if not any(map(job.activities, members)):
+    if not any(map(job.activities, members)) and not xla_warning(members):
         occupations = [occupation_of(job, member) for member in members[: thresholds.MOST_PARTIES]]
         if not all(_is_stuck(job, occupation, peers_wait=len(members) > 1) for occupation in occupations):
             kind, symptoms = FindingKind.LONG_PAUSE, symptoms_of(job, members[0])

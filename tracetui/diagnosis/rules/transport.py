@@ -25,6 +25,8 @@ class Unfinished(CollectiveFact):
     stopped: list[Occupation]
     stage: NcclStage | None
     nccl: NcclUse | None
+    gpus_unasked: bool
+    """Some GPU that has not finished cannot be asked, so it may still be in earlier work."""
     gpus: list[GpuTrouble]
 
 
@@ -76,6 +78,11 @@ def _singled_out(job: Snapshot, spans: list[ev.Span], stage: NcclStage) -> list[
     return still_in if (len(still_in) == 1 or one_worker) and not _order_has_slipped(job, spans[0].group) else []
 
 
+def _is_unasked(job: Snapshot, span: ev.Span) -> bool:
+    lane, work = job.lane(span), job.owner(span).gpu_work
+    return lane.on_gpu and (work is None or lane.device not in work.answering)
+
+
 def unfinished(job: Snapshot, spans: list[ev.Span], severity: Severity) -> Unfinished:
     members = list(dict.fromkeys(map(job.owner, spans)))
     stage = nccl_stage(job, members, [span for span in spans if span.status != ev.DONE])
@@ -95,6 +102,7 @@ def unfinished(job: Snapshot, spans: list[ev.Span], severity: Severity) -> Unfin
         stopped=stopped,
         stage=stage,
         nccl=nccl_use(job, members, job.site(spans[0])) if stage else None,
+        gpus_unasked=any(_is_unasked(job, span) for span in spans if span.status != ev.DONE),
         gpus=gpus,
     )
 

@@ -10,7 +10,8 @@ from msgspec.structs import replace
 from tracetui.diagnosis import thresholds
 from tracetui.diagnosis.facts import CollectiveFact, Incident
 from tracetui.diagnosis.rules.deaths import Death
-from tracetui.diagnosis.sentences import deaths, divergence, hangs, nccl, notes, startup, waiting  # noqa: F401 (they register)
+from tracetui.diagnosis.rules.stuck_gpu import StuckGpu
+from tracetui.diagnosis.sentences import deaths, divergence, hangs, nccl, notes, startup, stuck_gpu, waiting  # noqa: F401 (they register)
 from tracetui.diagnosis.sentences.narrator import Narrator, Words, words_for
 from tracetui.events.types import LEFT_OUT, Finding, HarmlessWords, Party
 from tracetui.model.roster import Roster
@@ -39,7 +40,7 @@ def _harmless_words(incident: Incident, roster: Roster, now: int) -> HarmlessWor
 def finding_of(incident: Incident, roster: Roster, now: int) -> Finding:
     cause, words = incident.cause, _words(incident, roster, now, quoting=True)
     spans = cause.needed_in if isinstance(cause, Death) else []
-    if isinstance(cause, CollectiveFact):
+    if isinstance(cause, CollectiveFact | StuckGpu):
         spans = cause.spans
     culprits, affected = _with_few_lines(words.culprits, words.waiting)
     return Finding(

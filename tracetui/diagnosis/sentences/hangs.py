@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from tracetui.diagnosis import wording
+from tracetui.diagnosis.nccl_state import NcclStage
 from tracetui.diagnosis.rules.standstill import Standstill, StuckServers
 from tracetui.diagnosis.rules.transport import Unfinished
 from tracetui.diagnosis.sentences import gpus, nccl, occupations
@@ -29,6 +30,12 @@ def _unfinished(fact: Unfinished, say: Narrator) -> Words:
     else:
         cause = "the transport is stuck"
         advice = "No member is late. Check the connections between the workers, and take native stacks."
+    if fact.gpus_unasked and not blamed and fact.stage != NcclStage.SET_UP:
+        cause = f"either a GPU is still in earlier work, or {cause}"
+        advice = (
+            "The GPUs could not be asked which. In cuda-gdb, `info cuda kernels` shows whether one runs a kernel of "
+            f"the model's. If none does: {advice}"
+        )
     waited = say.since(max(span.begin for span in spans))
     warnings = nccl.warnings(fact.nccl, say) if fact.nccl else []
     outcome = "failed" if fact.severity == Severity.FAILURE else f"has not finished in {waited}"

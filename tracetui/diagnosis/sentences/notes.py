@@ -32,10 +32,19 @@ def _lost_events(fact: LostEvents, say: Narrator) -> Words:
 
 @words_for.register
 def _straggler(fact: Straggler, say: Narrator) -> Words:
+    name = say.name(fact.lane)
+    advice = "Compare its input and compute time with the others', and check its host's load."
+    if fact.gpu_is_slow:
+        name = str(fact.lane)
+        advice = "Its host queues the work in time, and the GPU takes longer over it. "
+        if throttled := [gpu for gpu in fact.gpus if gpu.throttles]:
+            advice += f"{gpus.trouble(throttled[0])}: check its cooling and power."
+        else:
+            advice += "No throttling was seen: check whether it gets more work, or shares the GPU with another process."
     return Words(
-        f"{say.name(fact.lane)} is a straggler: it arrives last in {fact.how_often:.0%} of collectives, "
+        f"{name} is a straggler: it arrives last in {fact.how_often:.0%} of collectives, "
         f"which costs the others {fact.cost:.0%} of their time",
-        "Compare its input and compute time with the others', and check its host's load.",
+        advice,
         [say.party(fact.lane, "arrives last")],
     )
 

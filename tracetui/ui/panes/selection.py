@@ -9,7 +9,7 @@ from tracetui.events import types as ev
 from tracetui.ui.panes.pane import Pane, Sheet
 from tracetui.views import health, source
 from tracetui.views.collective_search import RecordedCollective, instance_label
-from tracetui.views.moment import Moment, joins_collectives, on_gpu, site_place, user_frames
+from tracetui.views.moment import Moment, joins_collectives, site_place, user_frames
 from tracetui.views.table import BLANK, Cell, Column, FittedTable, Table, lasting
 from tracetui.views.tables import described
 from tracetui.views.text import BLAME, MUTED, PLACE, plain, remark_lines, side_by_side, titled, wrapped
@@ -55,6 +55,10 @@ def _who_came_last(moment: Moment, selection: RecordedCollective) -> Text:
     spans, size = selection.spans, selection.site.size
     if not selection.complete:
         return plain(f"Only {len(spans)} of {size} members were seen to arrive.", BLAME)
+    if behind := [moment.name(moment.roster.lane(span.track)) for span in spans if span.status >= ev.GPU_BEHIND]:
+        return plain(f"{wording.has(behind, 'is', 'are')} still in earlier work.", BLAME)
+    if not selection.known:
+        return plain("These are the times at which the hosts queued it. When the GPUs arrived is unknown.", MUTED)
     if len(spans) < 2:
         return plain("It has one member." if size < 2 else "Its other members are not observed.", MUTED)
     lane, lead = moment.roster.lane(spans[-1].track), spans[-1].begin - spans[-2].begin
@@ -64,7 +68,7 @@ def _who_came_last(moment: Moment, selection: RecordedCollective) -> Text:
     who = f"{moment.name(lane)} came last" + (" of those observed" if len(spans) < size else "")
     first = moment.name(moment.roster.lane(spans[0].track))
     when = f"{wording.duration(selection.last - selection.first)} after {first}"
-    return plain(f"{who}, {when}, as its host saw it." if on_gpu(lane) else f"{who}, {when}.", "yellow")
+    return plain(f"{who}, {when}.", "yellow")
 
 
 def _members(moment: Moment, selection: RecordedCollective, width: int) -> list[Text]:
@@ -82,6 +86,8 @@ def _members(moment: Moment, selection: RecordedCollective, width: int) -> list[
         ready = min(selection.last, end) if selection.complete else end
         arrived = Cell(f"+{wording.duration(span.begin - selection.first)}")
         waited, transfer = lasting(max(ready - span.begin, 0)), lasting(end - ready) if selection.complete else BLANK
+        if not selection.known:
+            waited = transfer = BLANK
         outcome = _OUTCOMES.get(span.status, Cell("in it", style="yellow"))
         place = Cell(site_place(roster.site(span.site)), style=PLACE)
         rows.append([Cell(str(roster.lane(span.track))), arrived, waited, transfer, outcome, place])

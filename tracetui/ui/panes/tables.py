@@ -10,7 +10,7 @@ from tracetui.recording.blocks import BlockKind
 from tracetui.ui.panes.pane import Pane, Sheet
 from tracetui.ui.session import Session
 from tracetui.views import collective_search, health, source, tables
-from tracetui.views.moment import Moment, on_gpu, user_frames
+from tracetui.views.moment import Moment, user_frames
 from tracetui.views.table import FittedTable, Table
 from tracetui.views.text import MUTED, plain, remark_lines, wrapped
 
@@ -141,7 +141,7 @@ class GpusPane(TablePane):
     @property
     def available(self) -> bool:
         recording = self.session.recording
-        return bool(recording.index[BlockKind.GPUS]) or any(map(on_gpu, recording.roster.layout.lanes))
+        return bool(recording.index[BlockKind.GPUS]) or bool(recording.roster.layout.gpu_tracks)
 
     def table(self, moment: Moment) -> Table:
         return tables.gpus(moment)

@@ -85,6 +85,6 @@ def arrival(moment: Moment, selection: RecordedCollective, group: LaneGroup) -> 
     late = f"+{wording.duration(latest - selection.first)}"
     if len(spans) > 1:
         late = f"by {late}"
-    if selection.complete and latest == selection.last > selection.first:
+    if selection.complete and selection.known and latest == selection.last > selection.first:
         return plain(f"◀ last, {late}", "bold yellow")
     return plain("first" if latest == selection.first else late)
