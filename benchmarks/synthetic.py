@@ -63,6 +63,7 @@ class SyntheticJob:
         self.steps = self.rows = 0
         self._random = np.random.default_rng(0)
         self._unflushed: list[ev.Row] = []
+        self._queued_early = 10 if device.startswith("GPU") else 0  # marks an arrival as the device's own
         self._introduce(device)
 
     def _introduce(self, device: str) -> None:
@@ -126,7 +127,17 @@ class SyntheticJob:
             ready = done + self._random.integers(0, 50, self.workers)
             for w, arrived, end in zip(workers, arrivals, ready.tolist()):
                 site = FIRST_COLLECTIVE + number
-                yield self.track(w), site, GROUP, 100 + number, self.steps, arrived, arrived, end, ev.DONE
+                yield (
+                    self.track(w),
+                    site,
+                    GROUP,
+                    100 + number,
+                    self.steps,
+                    arrived,
+                    arrived - self._queued_early,
+                    end,
+                    ev.DONE,
+                )
         for w, end in zip(workers, ready.tolist()):
             yield self.host_track(w), INPUT, 0, 1, 0, began, 0, fed, ev.DONE
             yield self.track(w), CALL, 0, 1, ev.STEP, fed, 0, end + 20, ev.DONE

@@ -127,13 +127,13 @@ def test_nobody_is_called_last_within_the_clocks_uncertainty(job):
     assert "too close to call" in text and "±1.0 s" in text and "worker:2 100%" not in text
 
 
-def test_of_many_replicas_the_straggler_is_kept_and_gpu_arrivals_are_qualified(tmp_path):
+def test_of_many_replicas_the_straggler_is_kept(tmp_path):
     job = SyntheticJob(tmp_path / "many.ttrace", 100, device="GPU:0")
     job.train(6, slow=77)
     job.finish()
     text = printed(job.path)
     assert row(text, " GPU:0").startswith("worker:77") and f"and {100 - MOST_ROWS} more" in text
-    assert "worker:77 100% (host)" in text and "host-side" in text
+    assert "worker:77 100%" in text
 
 
 def test_the_views_do_not_load_textual():

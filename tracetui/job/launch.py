@@ -39,7 +39,7 @@ class CollectorProcess:
         try:
             self.process = subprocess.Popen(
                 [sys.executable, "-P", "-m", COLLECTOR_MODULE, self.folder, *map(str, descriptors)],
-                env={name: value for name, value in os.environ.items() if name != FOLDER_VARIABLE},
+                env={name: value for name, value in os.environ.items() if name != FOLDER_VARIABLE} | settings.variables,
                 stdin=subprocess.DEVNULL,
                 stdout=subprocess.DEVNULL,
                 stderr=stderr,

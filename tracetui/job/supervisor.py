@@ -60,7 +60,7 @@ class Supervisor:
         self._asked_to_stop = False
         self._code = 0
         self._interrupts = 0
-        environment = launch.original_environment()
+        environment = launch.original_environment() | (settings.variables if settings else {})
         if self._collector:
             environment |= launch.probe_variables(self._collector.folder, environment)
         if self._logs:

@@ -110,6 +110,9 @@ def unfinished(job: Snapshot, spans: list[ev.Span], severity: Severity) -> Unfin
 def _is_in_nccl(job: Snapshot, member: Member) -> bool:
     if not job.activities(member) or not (job.sets_up_nccl(member) or job.waits_for_gpu(member)):
         return False
+    work = member.gpu_work
+    if work and len(work.answering) == len(member.gpus) and not work.busy_since and not job.sets_up_nccl(member):
+        return False  # XLA's collectives keep the compute stream busy, so they have ended
     return occupation_of(job, member).kind in _IN_A_CALL
 
 

@@ -35,6 +35,7 @@ _RESULTS = {
     6: "error of a peer or the network",
 }
 _FIRST_USE = "This is the job's first use of NCCL; calls that worked before it were plain copies or rings."
+_XLA_HIDES = "Either the transfer is stuck, or one GPU is, in earlier work: under XLA both keep every GPU busy."
 _CHECK_THE_GPU = "Look for Xid lines in that host's kernel log, and see whether the fault follows that GPU."
 _CHECK_THE_WORKER = "Check that worker's GPUs, network interfaces and /dev/shm, and take its native stacks."
 
@@ -83,7 +84,7 @@ def _stuck_call(fact: StuckCall, say: Narrator) -> Words:
     else:
         doing = "waits in a function with a compiled collective"
         summary = f"XLA compiled {what} and launched it through NCCL, and the step has not ended in {waited}"
-    advice, culprits = _advice(fact.nccl), []
+    advice, culprits = _advice(fact.nccl, _XLA_HIDES if fact.stage == NcclStage.TRANSFER else ""), []
     if fact.elsewhere:
         culprits = [say.occupied(occupation.member.worker, occupation) for occupation in fact.elsewhere]
         summary += f": {wording.has(party.worker for party in culprits)} not reached it"

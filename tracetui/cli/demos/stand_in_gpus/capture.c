@@ -37,11 +37,11 @@ static bool is_captured_by_fault(CUstream stream) {
     return stream->is_first && has_fault(FAULT_CAPTURE, physical_of(stream->gpu));
 }
 
-/* The fault's capture has no owner who would get the error, so the process ends. Only queries are held against it,
-   because TensorFlow does not know of it, and goes on polling events and waiting for streams. */
+/* The fault's capture has no owner who would get the error, so the process ends. Only queries of compute streams are
+   held against it, because TensorFlow does not know of it, and goes on polling events and its other streams. */
 void check_query_against_faults(CUstream target) {
     if (is_captured_by_fault(target)) die(INVALIDATED, "cuStreamQuery of the capturing stream");
-    if (thread_mode != CU_STREAM_CAPTURE_MODE_GLOBAL) return;
+    if (thread_mode != CU_STREAM_CAPTURE_MODE_GLOBAL || !target->is_first) return;
     for (CUstream stream = newest_stream(); stream; stream = stream->older) {
         if (is_captured_by_fault(stream)) die(INVALIDATED, "cuStreamQuery in the global capture mode");
     }
