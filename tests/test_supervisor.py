@@ -9,7 +9,10 @@ import sys
 
 import psutil
 import pytest
-from harness import TRACETUI, environment, is_gone, tracetui, wait_until
+from harness import STAND_IN, TRACETUI, environment, is_gone, tracetui, wait_until
+
+from tracetui.collector.processes.procfs import signal_thread
+from tracetui.events.kinds import MilestoneKind
 
 COUNTS_SIGNALS = """
     import os, signal, sys, time
@@ -55,6 +58,27 @@ def test_each_signal_reaches_the_job_once_and_never_escalates(jobs, send):
     os.kill(run.process.pid, signal.SIGUSR2)
     assert run.finish() == 7
     assert run.stdout.split() == expected
+
+
+def test_an_interrupt_to_the_supervisor_and_then_its_group_is_no_second_ctrl_c(jobs):
+    """`timeout -s INT` sends those. A real second one would end this job, which is slow to exit."""
+    source = f"""
+        import atexit, textwrap
+        atexit.register(exec, textwrap.dedent({COUNTS_SIGNALS.replace("sys.exit", "os._exit")!r}), {{}})
+        import tensorflow
+    """
+    run = jobs.trace(source, env=STAND_IN)
+    run.wait_on(lambda recording: any(MilestoneKind.EXITING in m.milestones for m in recording.roster.members.values()))
+    run.wait(lambda: "ready" in run.stdout)
+    supervisor = psutil.Process(run.process.pid)
+    supervisor.suspend()
+    run.wait(lambda: supervisor.status() == psutil.STATUS_STOPPED)
+    signal_thread(supervisor.pid, supervisor.pid, signal.SIGINT)  # queued apart, so that the two do not merge
+    os.killpg(supervisor.pid, signal.SIGINT)
+    supervisor.resume()
+    run.wait_on(lambda recording: recording.roster.ending)
+    supervisor.send_signal(signal.SIGUSR2)
+    assert (run.finish(), "twice" in run.stderr) == (7, False)
 
 
 def test_a_terminal_and_pdb_work(jobs):

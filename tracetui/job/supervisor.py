@@ -135,15 +135,16 @@ class Supervisor:
         return True
 
     def _next_signals(self) -> set[int]:
-        received, deadline = [], None
+        received: list[signal.struct_siginfo] = []
+        deadline = None
         info: signal.struct_siginfo | None = signal.sigwaitinfo(_PASSED_ON)
         while info:
             if info.si_signo == signal.SIGCHLD and info.si_code > 0:
                 self._reap()
             elif info.si_pid != os.getpid():  # our own write to a closed pipe is nothing to the job
+                self._note(info.si_signo, {earlier.si_signo for earlier in received})
                 received.append(info)
                 deadline = deadline or time.monotonic() + _SENDER_LAG_S
-                self._note(info.si_signo)
             info = signal.sigtimedwait(_PASSED_ON, max(deadline - time.monotonic(), 0)) if deadline else None
         self._reap()  # a SIGCHLD that somebody sent may have hidden the kernel's
         sent_to_group = self._group_signals.take() if received else set()
@@ -153,11 +154,14 @@ class Supervisor:
                 continue
             typed = info.si_code == _SI_KERNEL and info.si_signo in _FROM_A_TERMINAL
             self._pass_on(info.si_signo, typed or info.si_signo in sent_to_group)
+        if signal.SIGINT in numbers and signal.SIGINT in self._ending:
+            self._on_interrupt()
         self._stop_with_job()
         return set(numbers)
 
-    def _note(self, number: int) -> None:
-        if number in self._ending:
+    def _note(self, number: int, just_received: set[int]) -> None:
+        """`timeout` signals us and then our group, which is no second Ctrl-C."""
+        if number in self._ending - just_received:
             self._tell("signal", number)
         elif number in _STOPPING or number == signal.SIGCONT:
             self._asked_to_stop = number in _STOPPING
@@ -167,14 +171,15 @@ class Supervisor:
             with suppress(ProcessLookupError, PermissionError):
                 if not (everyone_got_it and os.getpgid(pid) == os.getpgrp()):
                     os.kill(pid, number)
-        if number == signal.SIGINT and number in self._ending:
-            self._interrupts += 1
-            if self._collector and self._collector.process.returncode is None:
-                self._collector.wake()
-            elif self._interrupts > 1:
-                from tracetui.job.kill import descendants, end_processes
 
-                end_processes(lambda: descendants(os.getpid(), {self._group_signals.pid}), grace=1)
+    def _on_interrupt(self) -> None:
+        self._interrupts += 1
+        if self._collector and self._collector.process.returncode is None:
+            self._collector.wake()
+        elif self._interrupts > 1:
+            from tracetui.job.kill import descendants, end_processes
+
+            end_processes(lambda: descendants(os.getpid(), {self._group_signals.pid}), grace=1)
 
     def _stop_with_job(self) -> None:
         """A shell learns of Ctrl-Z from us. A job that handles the signal does not stop, so neither do we."""
