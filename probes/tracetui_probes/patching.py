@@ -38,7 +38,8 @@ def observed(original: Callable[..., Any], before: Before, name: str, always: bo
         try:
             result = original(*args, **kwargs)
         except BaseException as error:
-            error.__traceback__ = error.__traceback__ and error.__traceback__.tb_next  # hides this frame
+            # Hides this frame. An assignment would fail on an exception that is a frozen dataclass.
+            BaseException.with_traceback(error, error.__traceback__ and error.__traceback__.tb_next)
             if after:
                 try:
                     after(None, error)
@@ -75,7 +76,7 @@ def _is_ours(name: str, fault: BaseException) -> bool:
     state.forget()
     handlers_part = _handlers_part(fault.__traceback__)
     if handlers_part or not isinstance(fault, Exception):
-        fault.__traceback__ = handlers_part
+        BaseException.with_traceback(fault, handlers_part)
         return False
     probe_failed(name, fault)
     return True
@@ -109,6 +110,16 @@ def find(path: str) -> Any:
     return getattr(found, attribute, None) if attribute else found
 
 
+class _NativeFunction(functools.partial[Any]):
+    """A wrapper that, like the native function that it replaces, does not become a method when a class keeps it."""
+
+    def __get__(self, instance: object, owner: object = None) -> _NativeFunction:
+        return self
+
+    def __reduce__(self) -> str:
+        return str(self.func.__name__)
+
+
 def patch(owner: Any, name: str, before: Before, always: bool = False) -> None:
     """`owner` is an object or a path for `find`."""
     label = f"{owner.partition(':')[2] or owner}.{name}" if isinstance(owner, str) else name
@@ -120,4 +131,6 @@ def patch(owner: Any, name: str, before: Before, always: bool = False) -> None:
     wrapper: Any = observed(original, before, label, always)
     with suppress(ValueError, TypeError):  # a native function may have none
         wrapper.__signature__ = inspect.signature(original)  # getfullargspec does not look at __wrapped__
+    if inspect.ismodule(target) and inspect.isbuiltin(original):
+        wrapper = functools.update_wrapper(_NativeFunction(wrapper), wrapper)
     setattr(target, name, wrapper)

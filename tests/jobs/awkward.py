@@ -1,8 +1,10 @@
 """Awkward things to do with streams and frames. test_differential.py compares a traced run with an untraced one."""
 
 import ctypes
+import dataclasses
 import inspect
 import os
+import pickle
 import resource
 import subprocess
 import sys
@@ -97,6 +99,23 @@ def look_at_frames():
         if sys.version_info >= (3, 11):  # before that, a frame cannot keep itself out of a traceback
             traceback.print_exc()
     sys.stdout.flush()
+
+
+def keep_native_functions_and_raise_a_frozen_error():
+    class Keeper:
+        dup2 = os.dup2
+
+    @dataclasses.dataclass(frozen=True)
+    class Frozen(Exception):
+        def __index__(self):
+            raise self
+
+    os.close(Keeper().dup2(0, 50))
+    print(pickle.loads(pickle.dumps(os._exit)) is os._exit, inspect.isroutine(os._exit), inspect.signature(os.dup2))
+    try:
+        os.dup2(Frozen(), 50)
+    except Frozen as error:
+        print(repr(error), flush=True)
 
 
 def start_children():
