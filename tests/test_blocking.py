@@ -223,3 +223,38 @@ def test_a_real_job_is_not_ended_for_a_child_a_sleep_or_starvation_but_is_for_a_
     seen = {party.occupation for finding in run.recording().roster.finding_versions for party in finding.culprits}
     assert {"child", "sleep", "starved", "lock"} <= seen
     assert run.wait(lambda: (jobs.folder / "paged").read_text()).count("\n") == 1
+
+
+def test_a_launcher_that_waits_for_its_busy_workers_hides_no_block(job):
+    job.add(ev.Process(t=job.now, process=9, host="node", pid=9, traced=True))
+    show(job, 9, stack(below=["/lib/subprocess.py"]), children_busy=True)
+    job.wait_in(0)
+    job.add(ev.Exited(t=job.now, process=2, code=-9))
+    assert blocked_after(job, 2)
+
+
+@pytest.mark.parametrize("dormant", [True, False], ids=["never wakes", "uploads"])
+def test_a_survivor_that_is_stuck_outside_tensorflow_is_blocked_in_the_end(job, dormant):
+    job.add(ev.Exited(t=job.now, process=2, code=-11))
+    show(job, 1, stack(below=[LOCK]), dormant=dormant)
+    assert not blocked_after(job, 200)
+    assert blocked_after(job, 110) == dormant
+    assert [finding.kind for finding in job.standing()] == [Kind.WORKER_CRASHED]
+
+
+def test_a_wait_that_keeps_timing_out_is_no_new_stall_each_time(lone):
+    for _ in range(6):
+        for dormant, seconds in ((False, 3), (True, 7)):
+            show(lone, 1, stack(below=[LOCK]), dormant=dormant)
+            lone.after(seconds)
+    assert not blocked_after(lone, 1)
+    assert [finding.kind for finding in lone.engine.roster.findings()].count(Kind.NO_PROGRESS) == 2
+    assert blocked_after(lone, 600)
+
+
+def test_an_absent_member_that_keeps_its_gpu_fed_has_no_stuck_gpu(job):
+    job.add(ev.GpuWork(t=job.now, process=1, answering=["CPU:0"], busy_since={"CPU:0": job.now}))
+    job.wait_in(1)
+    job.after(3)
+    job.engine.add_spans([(1, CALL, 0, 1, 0, job.now - SECOND, 0, job.now, ev.DONE)])
+    assert [(finding.kind, blamed(finding)) for finding in job.after(4)] == [(Kind.ABSENT_MEMBER, ["worker:0"])]

@@ -1,5 +1,7 @@
 """The rules, on jobs made of events."""
 
+from itertools import permutations
+
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -196,3 +198,14 @@ def test_time_spent_suspended_is_not_learnt(job):
     job.steps(3)
     job.wait_in(0, 2)
     assert blamed(job.after(6)[0]) == ["worker:1"]
+
+
+def test_one_reduction_in_two_branches_of_a_large_job_hides_no_later_mismatch(tmp_path):
+    job = Simulated(tmp_path / "job.ttrace", workers=40)
+    job.site(5, 21, arms=((19, True),)), job.site(6, 23, arms=((19, False),)), job.site(7, 23, dtype="int32")
+    for first, second in permutations(range(40), 2):
+        job.local = [first, second, *set(range(40)) - {first, second}]
+        job.step(sites={n: 5 if n == first else 6 for n in range(40)})
+    assert job.after(1) == []
+    job.step(sites={n: 7 if n == 3 else 6 for n in range(40)})
+    assert [blamed(finding) for finding in job.after(1)] == [["worker:3"]]

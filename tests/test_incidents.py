@@ -170,3 +170,16 @@ def test_diagnosing_changes_nothing_and_gives_the_same_again(tmp_path, kind):
     assert first
     assert diagnose(model, job.now + 30 * SECOND) == first
     assert state_of(model, set()) == before
+
+
+def test_a_collective_that_failed_before_a_restart_hides_no_later_death(tmp_path):
+    job = Simulated(tmp_path / "job.ttrace", workers=3)
+    abort(job, "UNAVAILABLE: failed to connect")
+    job.add(*(ev.Exited(t=job.now, process=n + 1, code=1) for n in range(3)))
+    job.after(2)
+    for n in range(3):
+        job.join(n, n + 11)
+    job.local = range(10, 13)
+    job.steps(5, compute=SECOND)
+    job.add(ev.Raised(t=job.now, process=12, exception="UnavailableError", message="", fate="uncaught", frames=()))
+    assert [(finding.kind, blamed(finding)) for finding in job.after(2)] == [(Kind.WORKER_RAISED, ["worker:1"])]

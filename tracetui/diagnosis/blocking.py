@@ -1,14 +1,15 @@
 """Whether a fault really holds someone up. --kill-after ends a job on that alone, so doubt counts against it."""
 
 from tracetui.diagnosis import thresholds
-from tracetui.diagnosis.facts import Fact
+from tracetui.diagnosis.facts import Fact, Scope
 from tracetui.diagnosis.occupation import is_at_work
 from tracetui.diagnosis.snapshot import Snapshot
 from tracetui.events.kinds import Fate, FindingKind, Role, Severity
 from tracetui.model.roster import Member, is_evaluator
 
 
-def blocks(trouble: Fact, job: Snapshot) -> bool:
+def blocks(trouble: Fact, job: Snapshot, standing_still: Scope) -> bool:
+    """`standing_still` has those who make no progress, which a failure may outrank."""
     concerned = [member for member in job.members if member.id in trouble.scope]
     living = [member for member in concerned if not member.exit and not member.helper]
     if len(living) < len(job.living) and all(is_evaluator(member.worker) for member in living):
@@ -19,10 +20,11 @@ def blocks(trouble: Fact, job: Snapshot) -> bool:
         return True  # their kernels wait for one that was never launched
     if any(member.gap_at > _last_heard(member, job) for member in living):
         return False  # it may be working unseen
-    if any(is_at_work(job, member) for member in concerned if not member.exit):
+    if any(is_at_work(job, member) for member in living):
         return False
     if trouble.severity == Severity.FAILURE:
-        return not any(_is_restarting(m, job) for m in concerned) and any(_is_held_up(m, job) for m in living)
+        held_up = any(member.id in standing_still or _is_held_up(member, job) for member in living)
+        return held_up and not any(_is_restarting(member, job) for member in concerned)
     if trouble.kind == FindingKind.UNOBSERVED_MEMBER and not any(job.model.steps(member) for member in living):
         return job.now - trouble.began > thresholds.WHILE_PREPARING  # the others may be importing or tracing
     return True
@@ -47,5 +49,4 @@ def _is_held_up(member: Member, job: Snapshot) -> bool:
     if member.stopped or job.activities(member) or any(tracks & c.rows.keys() for c in job.pending[:1]):
         return True
     # Servers wait for ever for a coordinator that has died.
-    coordinators = [other for other in job.members if other.task and other.task.role == Role.COORDINATOR]
-    return member.task.role == Role.SERVER and bool(coordinators) and all(other.exit for other in coordinators)
+    return member.task.role == Role.SERVER and bool(job.coordinators) and all(other.exit for other in job.coordinators)

@@ -41,9 +41,7 @@ class GpuTrouble(NamedTuple):
 def gpu_samples(job: Snapshot, lane: Lane) -> list[ev.GpuSample]:
     member = job.workers.get(lane.worker)
     if member and (address := member.gpus.get(lane.device)):
-        for (host, own), samples in job.model.gpus.items():
-            if host == member.process.host and address in (own, *samples[-1].instances):
-                return list(samples)
+        return list(job.gpus.get((member.process.host, address), ()))
     return []
 
 

@@ -55,6 +55,7 @@ def _root_causes(ranked: Iterable[Fact]) -> list[Fact]:
 
 def _join(facts: list[Fact], job: Snapshot) -> list[Incident]:
     troubles = _root_causes(fact for fact in facts if not isinstance(fact, Mismatch))
+    still = frozenset(process for fact in facts if fact.kind == FindingKind.NO_PROGRESS for process in fact.scope)
     incidents = []
     for mismatch in _root_causes(fact for fact in facts if isinstance(fact, Mismatch) and _holds(fact, troubles)):
         sequel = next((trouble for trouble in troubles if _leads_to(mismatch, trouble)), None)
@@ -62,8 +63,9 @@ def _join(facts: list[Fact], job: Snapshot) -> list[Incident]:
             incidents.append(Incident(mismatch, mismatch.severity))
         else:
             troubles.remove(sequel)
-            incidents.append(Incident(mismatch, _joint_severity(mismatch, sequel, job), sequel, blocks(sequel, job)))
-    return incidents + [Incident(trouble, trouble.severity, None, blocks(trouble, job)) for trouble in troubles]
+            severity = _joint_severity(mismatch, sequel, job)
+            incidents.append(Incident(mismatch, severity, sequel, blocks(sequel, job, still)))
+    return incidents + [Incident(trouble, trouble.severity, None, blocks(trouble, job, still)) for trouble in troubles]
 
 
 def _holds(mismatch: Mismatch, troubles: list[Fact]) -> bool:

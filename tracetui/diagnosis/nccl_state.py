@@ -15,6 +15,8 @@ _LINKS = (MilestoneKind.NCCL_VIA_P2P, MilestoneKind.NCCL_VIA_SHM, MilestoneKind.
 
 
 class NcclStage(Enum):
+    """How far a collective has got in NCCL."""
+
     SET_UP = auto()
     LAUNCH = auto()
     TRANSFER = auto()

@@ -90,10 +90,10 @@ def _blocker(stack: ev.Frames) -> Kind | None:
 
 
 def _stuck_fork(job: Snapshot, member: Member) -> Occupation | None:
-    for child in job.members:
-        if child.process.forked and child.helper and child.worker == member.worker:
+    for child in job.running_as(member.worker):
+        if child.process.forked and child.helper:
             calls = [span for span in job.activities(child) if job.now - span.begin > thresholds.SETTLED]
-            if calls and not (child.busy or child.exit):
+            if calls and not child.busy:
                 return Occupation(Kind.IN_TENSORFLOW, child, nearest(job.site(calls[-1]).frames)[:1])
     return None
 

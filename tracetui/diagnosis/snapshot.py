@@ -2,17 +2,28 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
+from collections import defaultdict, deque
 from collections.abc import Iterable
 from functools import cached_property
+from typing import NamedTuple
 
 from tracetui.diagnosis import thresholds
 from tracetui.diagnosis.facts import AboutCollective, Scope
 from tracetui.events import types as ev
-from tracetui.events.kinds import MilestoneKind, SiteKind
+from tracetui.events.kinds import MilestoneKind, Role, SiteKind
 from tracetui.events.types import Span
 from tracetui.model.live import Collective, Model, Progress
 from tracetui.model.roster import Lane, Member, in_order, trains
+
+
+class Incomplete(NamedTuple):
+    """A collective that failed or is pending, and whom it lacks."""
+
+    spans: list[Span]
+    until: int
+    """When its last unfinished part ended, or now."""
+    cut_at: dict[Member, int]
+    missing_workers: set[str]
 
 
 class Snapshot:
@@ -69,13 +80,29 @@ class Snapshot:
         repeats = any(self.model.progress_of[member.id].repeats for member in self.living or self.members)
         return Progress(latest.anything, latest.site, step, collective, repeats)
 
+    @cached_property
+    def coordinators(self) -> list[Member]:
+        return [member for member in self.members if member.task and member.task.role == Role.COORDINATOR]
+
+    @cached_property
+    def _running(self) -> dict[str, list[Member]]:
+        by_worker = defaultdict(list)
+        for member in self.members:
+            if not member.exit:
+                by_worker[member.worker].append(member)
+        return by_worker
+
+    def running_as(self, worker: str) -> list[Member]:
+        """Its processes that have not ended, helpers too."""
+        return self._running.get(worker, [])
+
     def successor(self, member: Member) -> Member | None:
         """A living process that was started as the same worker after this one had ended."""
         if member.exit is None:
             return None
         since = member.exit.t - thresholds.OVERLAP
-        later = (other for other in self.members if other.started > since and not other.exit)
-        return next((m for m in later if m.worker == member.worker and m.process.parent != member.id), None)
+        later = (other for other in self.running_as(member.worker) if other.started > since)
+        return next((other for other in later if other.process.parent != member.id), None)
 
     def own(self, collectives: Iterable[Collective]) -> list[Collective]:
         return [collective for collective in collectives if not self._tracks.isdisjoint(collective.rows)]
@@ -87,6 +114,15 @@ class Snapshot:
     @cached_property
     def failed(self) -> list[Collective]:
         return self.own(self.model.failed_collectives)
+
+    @cached_property
+    def incomplete(self) -> list[Incomplete]:
+        found = []
+        for spans in (collective.spans for collective in self.failed + self.pending):
+            if ends := [span.end or self.now for span in spans if span.status != ev.DONE]:
+                cut_at = {self.owner(span): span.end or self.now for span in spans if span.status == ev.CUT}
+                found.append(Incomplete(spans, max(ends), cut_at, {lane.worker for lane in self.missing(spans)}))
+        return found
 
     @cached_property
     def _activities(self) -> dict[int, list[Span]]:
@@ -143,6 +179,12 @@ class Snapshot:
         if call is None or self.model.progress_of[member.id].collective > call.begin:
             return False
         return call.site not in self.model.histories[call.track].first_done
+
+    @cached_property
+    def gpus(self) -> dict[tuple[str, str], deque[ev.GpuSample]]:
+        """By host and address. A MIG instance has the samples of its GPU."""
+        whole = self.model.gpus
+        return {(host, part): own for (host, _), own in whole.items() for part in own[-1].instances} | whole
 
     @cached_property
     def _waiting_for_gpus(self) -> set[int]:

@@ -17,6 +17,7 @@ from tracetui.model.roster import Member, Roster
 FORGET_SLOW_AFTER = 6 * 3600 * ev.SECOND
 _HELD_ROWS = 20_000
 _MOST_ODD_COLLECTIVES = 500
+_MOST_ODD_OF_TWO_SITES = 12
 _MOST_SKIPS = 20
 _STRAGGLER_WINDOW = 10 * ev.SECOND
 _arrival = itemgetter(ev.BEGIN)
@@ -99,7 +100,7 @@ class Model:
         self.progress_of: dict[int, Progress] = {}
         self.collectives: dict[CollectiveKey, Collective] = {}
         self.odd_collectives: list[Collective] = []
-        """Those whose members came from different sites; the first for each pair of sites."""
+        """Those whose members came from different sites; the first few for each pair of sites."""
         self.failed_collectives: deque[Collective] = deque(maxlen=64)
         self.completed_despite_skips: list[Collective] = []
         """The first few that some members skipped and others completed."""
@@ -117,7 +118,7 @@ class Model:
         self._longest: dict[tuple[int, int], tuple[int, int]] = {}
         self._open: dict[int, Sequence[Row]] = {}
         self._joined_open: set[int] = set()
-        self._odd_pairs: set[tuple[int, int, int, int]] = set()
+        self._odd_pairs: dict[frozenset[int], set[tuple[int, int, int, int]]] = {}
         self._held = 0
         self._stopped_at = 0
 
@@ -281,8 +282,12 @@ class Model:
         other = next(iter(collective.rows))
         # Which side each was on matters for finding a swap; who came first does not.
         pair = (other, collective.site, track, site) if other < track else (track, site, other, collective.site)
-        if not collective.odd and pair not in self._odd_pairs and len(self.odd_collectives) < _MOST_ODD_COLLECTIVES:
-            self._odd_pairs.add(pair)
+        if collective.odd or len(self.odd_collectives) >= _MOST_ODD_COLLECTIVES:
+            return
+        # In a large job, one reduction that is written in two places would crowd out all others.
+        known = self._odd_pairs.setdefault(frozenset((collective.site, site)), set())
+        if pair not in known and len(known) < _MOST_ODD_OF_TWO_SITES:
+            known.add(pair)
             self.odd_collectives.append(collective)
             collective.odd = True
 

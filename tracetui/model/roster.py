@@ -65,6 +65,8 @@ class Member:
     strategy: ev.Strategy | None = None
     exit: ev.Exited | None = None
     vitals: ev.Vitals | None = None
+    awakenings: list[int] = field(default_factory=list)
+    """The last two times that its main thread woke after being dormant."""
     uneven: ev.UnevenCalls | None = None
     errors: list[ev.Raised] = field(default_factory=list)
     milestones: dict[MilestoneKind, ev.Milestone] = field(default_factory=dict)
@@ -327,6 +329,8 @@ class Roster:
             case ev.Exited():
                 member.exit = event
             case ev.Vitals():
+                if member.vitals and member.vitals.dormant and not event.dormant:
+                    member.awakenings = [*member.awakenings[-1:], event.t]
                 member.vitals = event
                 member.stops.set(event.stopped, event.t)
             case ev.GpuBinding():

@@ -17,6 +17,8 @@ Meaning = tuple[str, ...]
 
 
 class Crossed(Enum):
+    """Whether two members that met from different sites meant different collectives."""
+
     NO = auto()
     POSSIBLY = auto()
     SURELY = auto()

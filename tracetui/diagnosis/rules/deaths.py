@@ -38,6 +38,8 @@ class Death(Fact):
 
 @dataclass(kw_only=True)
 class Raised(Death):
+    """A death by an exception."""
+
     error: ev.Raised
     alike: dict[str, ev.Raised]
     """By worker: all who raised this at the same lines."""
@@ -45,6 +47,8 @@ class Raised(Death):
 
 @dataclass(kw_only=True)
 class Ended(Death):
+    """A death by an exit or a signal, with no exception."""
+
     exit: ev.Exited | None
     """None while its exit handlers run."""
     orderly: bool
@@ -100,15 +104,12 @@ def _survived(job: Snapshot, member: Member, left: int) -> bool:
 
 def _needed_in(job: Snapshot, member: Member, left: int) -> list[ev.Span] | None:
     """The others' parts in a collective that this member never finished."""
-    for collective in job.failed + job.pending:
-        spans = collective.spans
+    since = left - thresholds.SETTLED
+    for collective in job.incomplete:
         # A last collective that it finished may still be finishing elsewhere.
-        unfinished = [s for s in spans if s.status != ev.DONE and (s.end or job.now) > left - thresholds.SETTLED]
-        if not unfinished:
-            continue
-        cut = any(span.status == ev.CUT and job.owner(span) is member for span in unfinished)
-        if cut or (job.observed(member.worker) and any(lane.worker == member.worker for lane in job.missing(spans))):
-            return [span for span in spans if job.owner(span) is not member]
+        absent = collective.until > since and member.worker in collective.missing_workers
+        if collective.cut_at.get(member, 0) > since or (absent and job.observed(member.worker)):
+            return [span for span in collective.spans if job.owner(span) is not member]
     return None
 
 
@@ -143,12 +144,19 @@ def _is_missed(job: Snapshot, member: Member, left: int, victims_left: list[int]
     return only_serves and any(job.inside(other, SiteKind.STARTUP) for other in job.living)
 
 
+def _a_collective_failed_lately(job: Snapshot) -> bool:
+    """One that training has gone on from, as after a restart, explains no later death."""
+    ends = (span.end for collective in job.failed for span in collective.spans if span.status == ev.FAILED)
+    return any(job.progress.collective <= end + thresholds.SETTLED for end in ends)
+
+
 def worker_gone(job: Snapshot) -> Iterator[Death]:
     gone = {m: left for m in job.members if (left := _left_at(job, m)) and not _survived(job, m, left)}
     victims_left = [left for member, left in gone.items() if _is_victim(member)]
+    failed_lately = bool(victims_left) and _a_collective_failed_lately(job)
     deaths: list[Death] = []
     for member in sorted(gone, key=lambda member: (_is_victim(member), gone[member])):
-        if any(member.id in death.scope for death in deaths) or (_is_victim(member) and job.failed):
+        if any(member.id in death.scope for death in deaths) or (_is_victim(member) and failed_lately):
             continue  # an earlier death or the failed collective says more
         if _fatal_error(member) or _is_missed(job, member, gone[member], victims_left):
             deaths.append(_death(job, member, gone[member]))

@@ -48,6 +48,8 @@ class Mismatch(CollectiveFact):
 
 @dataclass(kw_only=True)
 class Divergence(Mismatch):
+    """One collective that its members reached from different sites, or with different arguments."""
+
     blamed: list[list[Span]]
     """Each list holds the members that came from one site."""
     innocent: list[list[Span]]
@@ -57,6 +59,8 @@ class Divergence(Mismatch):
 
 @dataclass(kw_only=True)
 class TwoGroupSizes(Mismatch):
+    """One group key that was used with two sizes."""
+
     group_key: int
     established: int
 

@@ -17,16 +17,22 @@ from tracetui.model.roster import Lane, Member
 
 @dataclass(kw_only=True)
 class NotTraced(Note):
+    """Something that the probes or the collector could not observe."""
+
     text: str
 
 
 @dataclass(kw_only=True)
 class LostEvents(Note):
+    """Events that were dropped before diagnosis saw them."""
+
     count: int = field(compare=False)
 
 
 @dataclass(kw_only=True)
 class Straggler(Note):
+    """A replica or worker that usually arrives last, at a cost to the others."""
+
     lane: Lane
     how_often: float = field(compare=False)
     cost: float = field(compare=False)
@@ -37,6 +43,8 @@ class Straggler(Note):
 
 @dataclass(kw_only=True)
 class Retracing(Note):
+    """A call site that traces its function again and again."""
+
     site: ev.Site
     lane: Lane
     times: int = field(compare=False)
@@ -45,6 +53,8 @@ class Retracing(Note):
 
 @dataclass(kw_only=True)
 class IdleReplicas(Note):
+    """Replicas of a strategy on which no step runs."""
+
     worker: str
     idle: list[str]
     replicas: int
@@ -52,6 +62,8 @@ class IdleReplicas(Note):
 
 @dataclass(kw_only=True)
 class TroubledGpu(Note):
+    """A GPU that has hardware errors, or is always throttled."""
+
     gpu: GpuTrouble
 
 

@@ -92,6 +92,12 @@ def _polls(job: Snapshot, occupation: Occupation) -> bool:
     return occupation.kind == OccupationKind.SLEEP and occupation.frames[0].loop_end not in loops
 
 
+def _keeps_waking(job: Snapshot, member: Member) -> bool:
+    """As in a loop of waits that time out. One awakening may only have led from a slow call to the hang."""
+    recent = max(job.model.progress_of[member.id].anything, job.now - 2 * thresholds.DORMANT)
+    return len(member.awakenings) > 1 and member.awakenings[0] > recent
+
+
 def _is_stuck(job: Snapshot, occupation: Occupation, peers_wait: bool) -> bool:
     """For a member outside TensorFlow, where most waits end by themselves."""
     member, kind, vitals = occupation.member, occupation.kind, occupation.member.vitals
@@ -101,9 +107,10 @@ def _is_stuck(job: Snapshot, occupation: Occupation, peers_wait: bool) -> bool:
         return False
     if kind == OccupationKind.SLEEP:
         return peers_wait and _polls(job, occupation)
-    if is_transferring(job, member) or (vitals and vitals.dormant is False):
+    if is_transferring(job, member) or (vitals and vitals.dormant is False) or _keeps_waking(job, member):
         return False
-    peers_finished = any(m.exit and trains(m.worker) and m.exit.code == 0 for m in job.workers.values())
+    # A peer that has finished may well crash on its way out.
+    peers_finished = any(peer.exit and trains(peer.worker) for peer in job.workers.values())
     if kind in (OccupationKind.LOCK, OccupationKind.QUEUE) and not peers_finished:
         return True
     if kind == OccupationKind.IDLE and MilestoneKind.EXITING in member.milestones:

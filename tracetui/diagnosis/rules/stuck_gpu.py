@@ -40,6 +40,8 @@ def stuck_gpu(job: Snapshot) -> Iterator[StuckGpu]:
         missing = job.missing(spans)
         lanes = {*map(job.lane, spans), *missing} or answering.intersection(job.layout.replicas)
         stuck = {lane for lane in lanes if busy.get(lane, job.now) < hang.began + thresholds.SETTLED}
+        absent = {lane.worker for lane in missing}
+        stuck -= {lane for lane in stuck if lane.worker in absent and _has_gone_on(job, lane.worker, hang)}
         idle, site = (lanes & answering) - busy.keys(), _site(job, spans)
         if (
             not stuck
@@ -48,7 +50,7 @@ def stuck_gpu(job: Snapshot) -> Iterator[StuckGpu]:
         ):
             continue
         # A member that is absent for a reason of its own is the cause. With no collective, all may simply have work.
-        if {lane.worker for lane in missing} - {lane.worker for lane in stuck} or not (spans or idle):
+        if absent - {lane.worker for lane in stuck} or not (spans or idle):
             continue
         if not _compiles_collectives(job):
             yield StuckGpu(
@@ -61,6 +63,11 @@ def stuck_gpu(job: Snapshot) -> Iterator[StuckGpu]:
                 site=site,
                 gpus=gpu_troubles(job, in_order(stuck)),
             )
+
+
+def _has_gone_on(job: Snapshot, worker: str, hang: Fact) -> bool:
+    """A stream never runs out of work either while its host keeps queueing more, as in an evaluation."""
+    return job.model.progress_of[job.workers[worker].id].anything > hang.began + thresholds.SETTLED
 
 
 def _site(job: Snapshot, spans: list[ev.Span]) -> ev.Site:
