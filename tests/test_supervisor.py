@@ -81,6 +81,21 @@ def test_an_interrupt_to_the_supervisor_and_then_its_group_is_no_second_ctrl_c(j
     assert (run.finish(), "twice" in run.stderr) == (7, False)
 
 
+def test_a_child_that_a_thread_forked_ends_with_its_last_thread(jobs):
+    source = """
+        import os, sys, threading
+        import tensorflow
+        def fork():
+            if child := os.fork():
+                print(os.waitpid(child, 0)[1])
+            sys.exit()
+        forking = threading.Thread(target=fork)
+        forking.start()
+        forking.join()
+    """
+    assert jobs.complete(source, env=STAND_IN).stdout == "0\n"
+
+
 def test_a_terminal_and_pdb_work(jobs):
     source = "import os; print('terminal', os.isatty(0), os.isatty(1)); answer = 6 * 7; breakpoint(); print('went on')"
     ours, theirs = pty.openpty()

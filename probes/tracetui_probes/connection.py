@@ -11,9 +11,11 @@ import os
 import select
 import signal
 import socket
+import sys
 import threading
 import time
 import traceback
+import weakref
 from contextlib import ExitStack, suppress
 from functools import partial
 from queue import SimpleQueue
@@ -55,6 +57,9 @@ class CollectorConnection:
         self._inherited: list[bytes] = []
         self._handlers: dict[bytes, Callable[[bytes], None]] = {protocol.WANT_STACKS: self._dump_stacks}
         self._resources = ExitStack()
+        self._per_thread = threading.local()
+        self._forking_thread: weakref.ref[set[None]] | None = None
+        """In a forked child, something that is freed when its first thread ends."""
 
     def open(self, folder: str) -> None:
         self._folder = folder
@@ -148,6 +153,8 @@ class CollectorConnection:
         self.stream.detach()
         self._declarations.detach()
         try:
+            self._per_thread.mark = set()
+            self._forking_thread = weakref.ref(self._per_thread.mark)
             self._resources.close()
             self._start()
         except Exception:  # the child then runs untraced
@@ -186,6 +193,12 @@ class CollectorConnection:
         with suppress(Exception):  # such as the job's running out of memory
             self.spool.advance()
             native_log.poll()
+            self._end_if_last_thread()
+
+    def _end_if_last_thread(self) -> None:
+        """A child that a thread forked never shuts Python down. It ends when its last thread does."""
+        if self._forking_thread and self._forking_thread() is None and len(sys._current_frames()) == 1:
+            _thread.exit()
 
     def _dump_stacks(self, payload: bytes) -> None:
         if self._stacks.is_still_ours():
