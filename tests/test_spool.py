@@ -141,3 +141,21 @@ def test_a_request_reaches_its_handler_whose_thread_may_write(tmp_path):
         assert spool.lines.read(0) == payload[::-1] + b"\n"
     for descriptor in descriptors:
         os.close(descriptor)
+
+
+def test_moving_the_writer_back_while_it_writes_loses_nothing():
+    with small_spool() as (ours, theirs, write):
+        reader, written, read = SpoolReader(theirs), [], []
+        position = type(ours.lines).end.fget
+
+        def write_at_every_look(ring):
+            end = position(ring)
+            written.append(b"line %d %b\n" % (len(written), b"x" * 200))
+            write(written[-1])
+            return end
+
+        for _ in range(2000):  # several times round the ring
+            with mock.patch.object(type(ours.lines), "end", property(write_at_every_look)):
+                ours.lines.advance()
+            read += read_all(reader)
+        assert read == written

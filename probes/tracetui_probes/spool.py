@@ -133,7 +133,7 @@ class Ring:
 
     def advance(self) -> None:
         """Move the writer back to the first mapping. The memory is the same, so no lock is needed. One thread only."""
-        passed = self.end - self.end % self._size
+        passed = self.end // self._size * self._size  # read once, as the writers move it
         self.cookie.buffer = self._address - passed
         self.cookie.size = passed + _MAPPINGS * self._size
 
