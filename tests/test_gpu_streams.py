@@ -107,3 +107,22 @@ def test_a_devices_arrival_lies_between_its_hosts_and_the_end(readings, queued_b
     last = readings[-1][1] if readings else b"?"
     assert queued <= span.begin <= span.end == t + 5
     assert (span.start < span.begin, span.begin == span.end) == (last != b"?", last == b"1")
+
+
+@pytest.mark.tensorflow
+def test_eager_work_that_keeps_one_gpu_busy_is_no_stuck_gpu(jobs, gpus):
+    evaluation = [
+        "end, x = time.time() + 12, tf.ones([8, 8])",
+        "while time.time() < end: x = tf.square(x); time.sleep(0.02)",
+    ]
+    source = program(MIRRORED, "train(1)", "gpu_fault('kernel:0:30')", *evaluation, "gpu_fault('')", "train(1)")
+    run = jobs.complete(source, "--stall-after", 2, env=gpus.machine(2))
+    assert [finding.summary for finding in run.recording().roster.findings() if finding.severity != "note"] == []
+
+
+@pytest.mark.tensorflow
+def test_a_cpu_that_joins_a_collective_beside_the_gpus_is_no_replica(jobs, gpus):
+    on_cpu = "with tf.device('CPU:0'): tf.raw_ops.CollectiveReduceV2(input=[1.], group_size=1, group_key=9, instance_key=9, ordering_token=[], merge_op='Add', final_op='Id')"
+    run = jobs.complete(program(MIRRORED, on_cpu, "train(0.2)"), env=gpus.machine(2))
+    report = tracetui("report", run.path).stdout
+    assert ("· 2 replicas" in report, "all 2 replicas" in report, "CPU:0" in report) == (True, True, True), report

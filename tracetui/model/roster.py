@@ -154,14 +154,19 @@ class Layout:
 
         self.lane_of: dict[int, Lane] = {}
         self.replica_ids: dict[Lane, int] = {}
+        host_lanes: set[Lane] = set()
         for member in roster.members.values():
             for track in member.tracks:
                 if track.device:
                     lane = self.lane_of[track.id] = Lane(track.worker or self.worker_of[member.id], track.device)
                     if member.strategy and track.device in member.strategy.replicas:
                         self.replica_ids[lane] = member.strategy.replicas[track.device]
+                    elif member.strategy and member.strategy.replicas and not (lane.on_gpu or track.worker):
+                        host_lanes.add(lane)
         self.gpu_tracks = {track for track, lane in self.lane_of.items() if lane.on_gpu}
         self.replicas = in_order(set(self.lane_of.values()))
+        self.stepping = [lane for lane in self.replicas if lane in self.replica_ids or lane not in host_lanes]
+        """Without the CPU of a worker that trains on GPUs, which takes part only in some collectives."""
         for index, lane in enumerate(self.replicas):
             self.replica_ids.setdefault(lane, index)
         with_replicas = {lane.worker for lane in self.replicas}

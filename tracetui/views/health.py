@@ -92,7 +92,7 @@ def strategy(moment: Moment) -> str:
 
 
 def extent(moment: Moment) -> str:
-    workers, replicas = len(moment.layout.names), len(moment.layout.replicas)
+    workers, replicas = len(moment.layout.names), len(moment.layout.stepping)
     if workers == 1 and replicas > 1:
         return wording.plural(replicas, "replica")
     if replicas > 1 and replicas != workers:

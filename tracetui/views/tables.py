@@ -115,7 +115,7 @@ def _usually_last(moment: Moment, totals: SiteTotals) -> Cell:
     lane, share = moment.roster.lane(track), totals.last[track] / times
     if totals.wait / max(totals.count, 1) < moment.clock_doubt:
         return Cell("too close to call", style=MUTED)
-    if share < (0.65 if len(moment.layout.replicas) == 2 else 0.5):
+    if share < (0.65 if len(moment.layout.stepping) == 2 else 0.5):
         return Cell("varies", style=MUTED)
     return Cell(f"{moment.name(lane)} {percent(share)}")
 
@@ -186,7 +186,7 @@ def _who_ran(moment: Moment, stepped: Counter[Lane], runs: Counter[Lane]) -> Cel
     def names(lanes: Iterable[Lane]) -> str:
         return wording.listed(sorted(map(moment.name, lanes), key=natural))
 
-    everyone = moment.layout.replicas
+    everyone = moment.layout.stepping
     if not stepped:
         return Cell(f"{names(runs)}, outside strategy.run", style=MUTED)
     if absent := [lane for lane in everyone if lane not in stepped]:

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from tracetui.diagnosis import thresholds
 from tracetui.diagnosis.facts import CollectiveFact, Fact
 from tracetui.diagnosis.gpu_state import GpuTrouble, gpu_troubles
+from tracetui.diagnosis.occupation import Occupation
 from tracetui.diagnosis.rules import standstill, waiting
 from tracetui.diagnosis.snapshot import Snapshot
 from tracetui.events import types as ev
@@ -36,6 +37,8 @@ def stuck_gpu(job: Snapshot) -> Iterator[StuckGpu]:
         return
     answering = {Lane(worker, device) for worker, own in work.items() for device in own.answering}
     for hang in (*waiting.stuck_collective(job), *standstill.no_progress(job)):
+        if isinstance(hang, standstill.Pause) and not all(map(_sleeps_on, hang.occupations)):
+            continue  # eager work, which is not traced, can keep a stream busy at every query
         spans = hang.spans if isinstance(hang, CollectiveFact) else []
         missing = job.missing(spans)
         lanes = {*map(job.lane, spans), *missing} or answering.intersection(job.layout.replicas)
@@ -63,6 +66,12 @@ def stuck_gpu(job: Snapshot) -> Iterator[StuckGpu]:
                 site=site,
                 gpus=gpu_troubles(job, in_order(stuck)),
             )
+
+
+def _sleeps_on(occupation: Occupation) -> bool:
+    """A host that waits for a GPU's result does not wake."""
+    vitals = occupation.member.vitals
+    return vitals is not None and vitals.dormant is True
 
 
 def _has_gone_on(job: Snapshot, worker: str, hang: Fact) -> bool:

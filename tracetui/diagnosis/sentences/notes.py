@@ -73,7 +73,8 @@ def _idle_replicas(fact: IdleReplicas, say: Narrator) -> Words:
 
 @words_for.register
 def _troubled_gpu(fact: TroubledGpu, say: Narrator) -> Words:
-    return Words(gpus.trouble(fact.gpu), "Check its cooling and power, and that host's kernel log.")
+    advice = "Check its cooling and power, and that host's kernel log."
+    return Words(gpus.trouble(fact.gpu), advice, [say.party(fact.gpu.lane, "runs on that GPU")])
 
 
 @words_for.register
