@@ -56,7 +56,7 @@ def test_a_gpu_that_is_stuck_in_earlier_work_is_named(jobs, gpus, way):
     source = program(WAYS[way], "train(1)", "gpu_fault('capture:0, kernel:2')", "train(1)")
     run = jobs.trace(source, "--stall-after", 2, env=gpus.machine(8 if way == "copies" else 4, "capture:0"))
     finding = run.verdict()
-    assert (finding.kind, [party.replica for party in finding.culprits]) == (FindingKind.STUCK_GPU, [2])
+    assert (finding.kind, [party.replica for party in finding.culprits]) == (FindingKind.STUCK_GPU, [2]), run.stderr
     assert jobs.line("reduces") in lines_of(finding.culprits)
     assert "P2P" not in finding.advice
     gpus.fault("")

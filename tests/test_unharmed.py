@@ -286,6 +286,7 @@ def test_what_a_signals_handler_raises_is_never_swallowed(jobs):
         import tensorflow as tf
 
         def preempt(number, frame):
+            raised.append(number)
             raise TimeoutError
 
         signal.signal(signal.SIGALRM, preempt)
@@ -293,8 +294,9 @@ def test_what_a_signals_handler_raises_is_never_swallowed(jobs):
         add(one)
         for _ in range(200):
             try:
+                raised = []
                 signal.setitimer(signal.ITIMER_REAL, 0.002)
-                while signal.getitimer(signal.ITIMER_REAL)[0]:
+                while not raised:
                     add(one)
                 sys.exit("swallowed")
             except (TimeoutError, TypeError):  # TensorFlow wraps some
