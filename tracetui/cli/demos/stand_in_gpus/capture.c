@@ -2,6 +2,8 @@
    No graph is built, and work that is queued during a capture runs at once. */
 #include "stand_in.h"
 
+#include <dlfcn.h>
+
 #define INVALIDATED "CAPTURE INVALIDATED by %s"
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
@@ -37,11 +39,17 @@ static bool is_captured_by_fault(CUstream stream) {
     return stream->is_first && has_fault(FAULT_CAPTURE, physical_of(stream->gpu));
 }
 
-/* The fault's capture has no owner who would get the error, so the process ends. Only queries of compute streams are
-   held against it, because TensorFlow does not know of it, and goes on polling events and its other streams. */
-void check_query_against_faults(CUstream target) {
+static bool is_tensorflow(const void *code) {
+    Dl_info found;
+    return dladdr(code, &found) && strstr(found.dli_fname, "libtensorflow");
+}
+
+/* The fault's capture has no owner who would get the error, so the process ends. TensorFlow does not know of it, and
+   goes on polling its streams, so only other callers' queries are held against it. */
+void check_query_against_faults(CUstream target, const void *caller) {
+    if (!target->is_first || is_tensorflow(caller)) return;
     if (is_captured_by_fault(target)) die(INVALIDATED, "cuStreamQuery of the capturing stream");
-    if (thread_mode != CU_STREAM_CAPTURE_MODE_GLOBAL || !target->is_first) return;
+    if (thread_mode != CU_STREAM_CAPTURE_MODE_GLOBAL) return;
     for (CUstream stream = newest_stream(); stream; stream = stream->older) {
         if (is_captured_by_fault(stream)) die(INVALIDATED, "cuStreamQuery in the global capture mode");
     }

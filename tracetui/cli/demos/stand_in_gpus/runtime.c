@@ -96,7 +96,9 @@ cudaError_t cudaMemsetAsync(void *to, int value, size_t count, cudaStream_t stre
     return (cudaError_t)enqueue_fill(to, value, count, 1, stream);
 }
 
-cudaError_t cudaStreamQuery(cudaStream_t stream) { return (cudaError_t)query_stream(stream); }
+cudaError_t cudaStreamQuery(cudaStream_t stream) {
+    return (cudaError_t)query_stream(stream, __builtin_return_address(0));
+}
 
 cudaError_t cudaStreamSynchronize(cudaStream_t stream) { return (cudaError_t)cuStreamSynchronize(stream); }
 

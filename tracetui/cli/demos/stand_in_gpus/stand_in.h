@@ -111,12 +111,12 @@ void enqueue(CUstream handle, void (*run)(void *), const void *data, size_t size
 long end_of(CUstream stream);
 bool has_reached(CUstream stream, long position);
 void wait_until_reached(CUstream stream, long position);
-CUresult query_stream(CUstream handle);
+CUresult query_stream(CUstream handle, const void *caller);
 
 /* capture.c. Each invalidates the captures that the call conflicts with, and then returns an error. */
 CUresult check_unsafe_call(const char *call);
 CUresult check_stream_call(const char *call, CUstream stream);
-void check_query_against_faults(CUstream stream);
+void check_query_against_faults(CUstream target, const void *caller);
 
 /* memory.c */
 enum { PINNED = -1, PAGEABLE = -2 };

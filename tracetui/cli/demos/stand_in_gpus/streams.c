@@ -101,9 +101,9 @@ void wait_until_reached(CUstream stream, long position) {
     pthread_mutex_unlock(&lock);
 }
 
-CUresult query_stream(CUstream handle) {
+CUresult query_stream(CUstream handle, const void *caller) {
     CUstream stream = stream_of(handle);
-    check_query_against_faults(stream);
+    check_query_against_faults(stream, caller);
     CUresult refusal = check_stream_call("cuStreamQuery", stream);
     if (refusal) return refusal;
     suffer(FAULT_QUERY, physical_of(stream->gpu), NULL);
@@ -126,7 +126,9 @@ CUresult cuStreamDestroy(CUstream handle) {
     return CUDA_SUCCESS;
 }
 
-CUresult cuStreamQuery(CUstream handle) { return has_context() ? query_stream(handle) : CUDA_ERROR_INVALID_CONTEXT; }
+CUresult cuStreamQuery(CUstream handle) {
+    return has_context() ? query_stream(handle, __builtin_return_address(0)) : CUDA_ERROR_INVALID_CONTEXT;
+}
 
 CUresult cuStreamSynchronize(CUstream handle) {
     CUstream stream = stream_of(handle);
