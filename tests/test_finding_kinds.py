@@ -262,7 +262,7 @@ def _(job):
     job.after(21)
 
 
-@scenario(Kind.GPU_TROUBLE, "note")
+@scenario(Kind.GPU_TROUBLE, "note", [1])
 def _(job):
     gpu(job, throttles=["thermal"])
 
