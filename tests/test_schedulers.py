@@ -39,7 +39,7 @@ def test_two_tasks_on_one_host_under_mpirun(jobs):
 NOTEBOOK = """
     import sys
     from jupyter_client import KernelManager
-    manager = KernelManager(transport="ipc", ip="kernel")
+    manager = KernelManager(transport="ipc", ip="kernel", shutdown_wait_time=120)  # or a slow exit gets SIGTERM
     manager.start_kernel()
     client = manager.client()
     client.start_channels()
