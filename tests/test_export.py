@@ -2,17 +2,23 @@
 
 import io
 import json
+import os
 import tracemalloc
 from collections import Counter, defaultdict
 from pathlib import Path
 from types import SimpleNamespace
 
+import numpy as np
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 from benchmarks.synthetic import FIRST_COLLECTIVE, GROUP, SyntheticJob
 from tracetui.events import types as ev
 from tracetui.recording.reader import Recording
-from tracetui.views import perfetto
+from tracetui.views.perfetto import flows, threads
+from tracetui.views.perfetto import trace as perfetto
+from tracetui.views.perfetto.lines import digits
 
 SAMPLES = sorted((Path(__file__).parents[1] / "recordings").glob("sample-*.ttrace"))
 REQUIRED = {"M": {"args"}, "X": {"ts", "dur", "tid"}, "i": {"ts", "s"}}
@@ -82,9 +88,49 @@ def test_overlapping_collectives_get_tracks_of_their_own(tmp_path):
     assert sum(name.startswith("worker:0 CPU:0") for name in trace.slices) == len(trace.flows) == 3
 
 
+@given(
+    st.lists(st.tuples(st.integers(0, 1), st.integers(0, 30), st.integers(0, 12), st.booleans()), max_size=60),
+    st.integers(1, 20),
+)
+def test_slices_nest_in_whatever_order_they_come(spans, batch):
+    placer, placed = threads.Threads(2), defaultdict(list)
+    for first in range(0, len(spans), batch):
+        lanes, begins, lengths, may_enclose = map(np.array, zip(*spans[first : first + batch]))
+        numbers = placer.place(lanes, begins, begins + lengths, may_enclose)
+        for lane, number, begin, length in zip(lanes, numbers, begins, lengths):
+            placed[lane, number].append((begin, begin + length))
+    assert not any(a < c < b < d for own in placed.values() for a, b in own for c, d in own)
+
+
+def test_a_call_that_outlasts_many_batches_stays_above_its_collectives(tmp_path, monkeypatch):
+    monkeypatch.setattr(perfetto, "_BATCH_ROWS", 10)
+    job = SyntheticJob(tmp_path / "job.ttrace", 2, period=2 * ev.SECOND, collectives=11)
+    job.train(6)
+    job.finish()
+    assert not any("overlapping" in name for name in exported(job.path).slices)
+
+
+def test_members_are_joined_though_others_are_not_observed(tmp_path, monkeypatch):
+    monkeypatch.setattr(perfetto, "_BATCH_ROWS", 7)
+    monkeypatch.setattr(flows, "_MOST_WAITING", 4)
+    job = SyntheticJob(tmp_path / "job.ttrace", 3)
+    for n in range(30):
+        t = job.now
+        job.engine.add_spans([(job.track(w), FIRST_COLLECTIVE, GROUP, 1, n, t + w, t, t + 50, ev.DONE) for w in (0, 1)])
+        job.now += 100
+        job.flush()
+    job.finish()
+    assert list(map(len, exported(job.path).flows)) == [2] * 30
+
+
+@given(st.lists(st.integers(-5, 10**5) | st.integers(0, 2**63 - 1), min_size=1))
+def test_numbers_are_written_exactly(numbers):
+    assert list(map(json.loads, digits(np.array(numbers)).tolist())) == numbers
+
+
 def test_memory_does_not_grow_with_the_recording(tmp_path, monkeypatch):
     monkeypatch.setattr(perfetto, "_BATCH_ROWS", 200)
-    monkeypatch.setattr(perfetto, "_MOST_SLICES_KEPT", 16)
+    monkeypatch.setattr(threads, "_BATCHES_KEPT", 2)
     peaks = []
     for steps in 50, 400:
         job = SyntheticJob(tmp_path / f"{steps}.ttrace", period=ev.SECOND // 20)
@@ -93,7 +139,8 @@ def test_memory_does_not_grow_with_the_recording(tmp_path, monkeypatch):
         recording = Recording(job.path)
         recording.totals(recording.end)  # fills the reader's own cache, which has a limit of its own
         tracemalloc.start()
-        perfetto.export(recording, SimpleNamespace(write=len), lambda share: None)
+        with open(os.devnull, "wb") as nowhere:
+            perfetto.export(recording, nowhere, lambda share: None)
         peaks.append(tracemalloc.get_traced_memory()[1])
         tracemalloc.stop()
     assert peaks[1] < 1.5 * peaks[0]

@@ -224,7 +224,7 @@ def test_the_blocks_that_are_left_out_change_nothing(job):
     job.engine.add(ev.Usage(t=job.now, process=job.process(0), cpu=0, memory=1 << 20))  # as it exits
     job.finish()
     recording = Recording(job.path)
-    copy, _ = sharing.partial_copy(recording, needed_blocks(recording), True, lambda share: None)
+    copy, _ = sharing.temporary_copy(recording, needed_blocks(recording), True, lambda share: None)
     for kind in BlockKind.STACKS, BlockKind.GPUS, BlockKind.USAGE:
         assert 0 < len(copy.index[kind]) < len(recording.index[kind])
     assert page(copy) == page(recording)

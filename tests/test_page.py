@@ -139,5 +139,5 @@ def test_of_many_replicas_the_straggler_is_kept(tmp_path):
 
 
 def test_the_views_do_not_load_textual():
-    check = "import sys, tracetui.views.text_report, tracetui.views.perfetto; print('textual' in sys.modules)"
+    check = "import sys, tracetui.views.text_report, tracetui.views.perfetto.trace; print('textual' in sys.modules)"
     assert subprocess.check_output([sys.executable, "-c", check], text=True) == "False\n"

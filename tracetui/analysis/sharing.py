@@ -109,16 +109,13 @@ def write_copy(recording: Recording, out: BinaryIO, keep_text: bool, progress: C
     return copier.inventory
 
 
-def redacted(recording: Recording, progress: Callable[[float], None]) -> tuple[Recording, Inventory]:
-    """What `share` would write. Anything else that is made for sending is made from this."""
-    copier = _Copier(recording, keep_text=False)
-    return _temporary(copier.copied_blocks(recording.in_order(), progress)), copier.inventory
-
-
-def partial_copy(
+def temporary_copy(
     recording: Recording, stored: list[Block], keep_text: bool, progress: Callable[[float], None]
 ) -> tuple[Recording, Inventory]:
-    """The same of some blocks, and much quicker: those that hold only numbers are not checked until they are read."""
+    """What `share` would write of these blocks. Anything else that is made for sending is made from this.
+
+    Blocks that hold only numbers are not checked until they are read, which is much quicker.
+    """
     copier = _Copier(recording, keep_text, check_numbers=False)
     return _temporary(copier.copied_blocks(stored, progress)), copier.inventory
 

@@ -10,6 +10,7 @@ from typer import Argument, Option
 
 from tracetui import __version__
 from tracetui.cli.terminal import guard_streams
+from tracetui.cli.tuning import tune_for_reading
 from tracetui.errors import DEBUG_VARIABLE, CannotTrace, UserError, log, say, start_debug_log
 from tracetui.job import paths, units
 from tracetui.job.settings import DEFAULT_SIZE_LIMIT, MOST_PROFILE_STEPS, PROFILE_STEPS
@@ -24,6 +25,7 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 _TAKES_A_COMMAND = {"allow_interspersed_args": False}
+_START_A_PROGRAM = ("run", "demo", "doctor")
 _LEAST_STALL_S = 0.1
 
 Headless = Annotated[bool, Option("--headless", help="No UI; findings go to stderr. The default without a terminal.")]
@@ -74,6 +76,7 @@ def _print_version(asked: bool) -> None:
 
 @app.callback()
 def _options(
+    context: typer.Context,
     version: Annotated[
         bool, Option("--version", callback=_print_version, is_eager=True, help="Show the version.")
     ] = False,
@@ -81,6 +84,8 @@ def _options(
         str | None, Option(metavar="FILE", help=f"Log tracetui's own errors there. Also {DEBUG_VARIABLE}.")
     ] = None,
 ) -> None:
+    if context.invoked_subcommand not in _START_A_PROGRAM:
+        tune_for_reading()
     if debug:
         os.environ[DEBUG_VARIABLE] = debug
     try:

@@ -166,6 +166,11 @@ def to_rows(spans: Sequence[ev.Row]) -> Rows:
     return np.array(spans, np.int64) if spans else NO_ROWS
 
 
+def joined_rows(parts: Sequence[Rows]) -> Rows:
+    """Each column is kept in one piece, as by `timeline.pick`."""
+    return np.concatenate([NO_ROWS.T, *(part.T for part in parts if len(part))], axis=1).T
+
+
 def encode_rows(rows: Rows) -> bytes:
     """Columns of small differences, split into byte planes, which is what zstd packs best."""
     columns = rows[np.lexsort((rows[:, ev.BEGIN], rows[:, ev.GROUP], rows[:, ev.TRACK]))].T.copy()
@@ -180,7 +185,10 @@ def decode_rows(content: bytes) -> Rows:
     if len(content) % 72:
         raise Damaged("a block of spans has a partial row")
     planes = np.frombuffer(content, np.uint8).reshape(9, 8, len(content) // 72)
-    zigzag = np.ascontiguousarray(planes.transpose(0, 2, 1)).view("<u8")[:, :, 0]
+    interleaved = np.empty((9, planes.shape[2], 8), np.uint8)
+    for byte in range(8):  # twice as fast as one transposition
+        interleaved[:, :, byte] = planes[:, byte]
+    zigzag = interleaved.view("<u8")[:, :, 0]
     columns: Rows = (zigzag >> 1).view(np.int64) ^ -(zigzag & 1).view(np.int64)
     columns[_DELTA_CODED] = columns[_DELTA_CODED].cumsum(axis=1)
     times = columns[ev.START : ev.END + 1]

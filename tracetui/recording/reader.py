@@ -13,7 +13,7 @@ from tracetui.model import timeline
 from tracetui.model.timeline import Ints, Mix, State
 from tracetui.recording import blocks
 from tracetui.recording.block_file import BlockFile
-from tracetui.recording.blocks import NO_ROWS, Block, BlockKind, Rows
+from tracetui.recording.blocks import NO_ROWS, Block, BlockKind, Rows, joined_rows
 from tracetui.recording.summary import Summary, summary_decoder
 from tracetui.recording.totals import Totals, TrackTotals, totals_decoder
 
@@ -93,7 +93,7 @@ class Recording(BlockFile):
 
     def _spans_in(self, numbers: range) -> Rows:
         parts = [self._span_block(number) for number in numbers]
-        return _joined([*(part.ended for part in parts), *(part.in_flight for part in parts[-1:])])
+        return joined_rows([*(part.ended for part in parts), *(part.in_flight for part in parts[-1:])])
 
     def spans_before(self, t: int, wanted: int) -> Rows:
         """About this many of the latest spans as they stood at `t`, however long ago they ended."""
@@ -105,14 +105,14 @@ class Recording(BlockFile):
             if stored[number].first < stored[number].last:  # else it holds open spans alone
                 parts.append(self._span_block(number).ended)
                 found += len(parts[-1]) + 1
-        return timeline.as_of(_joined(parts), t)
+        return timeline.as_of(joined_rows(parts), t)
 
     def spans_after(self, t: int) -> Iterator[Rows]:
         """The spans from that time on, a block or so at a time."""
         stored = self.index[BlockKind.SPANS]
         for number in range(self._covering(t, t).start, len(stored)):
             if stored[number].first < stored[number].last or number == len(stored) - 1:
-                yield _joined(list(self._span_block(number)[:2]))
+                yield joined_rows(list(self._span_block(number)[:2]))
 
     def has_detail(self, t0: int, t1: int) -> bool:
         trimmed = self.roster.trimmed
@@ -189,14 +189,14 @@ class Recording(BlockFile):
         """Those in the blocks that cover the stretch, or else only in those that were written within it."""
         stored = self.index[BlockKind.SPANS]
         numbers = (number for number in self._blocks_since(since, t) if whole_blocks or stored[number].last <= t)
-        return _joined([self._span_block(number).steps for number in numbers])
+        return joined_rows([self._span_block(number).steps for number in numbers])
 
     def totals(self, t: int) -> Totals:
         totals, since = self.stored_totals(t)
         rows = timeline.as_of(self._spans_in(self._blocks_since(since, t)), t)
         number = bisect_right(self.index[BlockKind.SPANS], since, key=_written) - 1
         earlier = self._span_block(number).ended if number >= 0 and len(rows) else NO_ROWS
-        totals.add(rows, _joined([timeline.pick(rows, rows[:, ev.STATUS] >= ev.OPEN), earlier]), self.roster, t)
+        totals.add(rows, joined_rows([timeline.pick(rows, rows[:, ev.STATUS] >= ev.OPEN), earlier]), self.roster, t)
         return totals
 
     def track_totals(self, t: int) -> dict[int, TrackTotals]:
@@ -214,7 +214,3 @@ class Outline(Recording):
     """A recording's notes and totals alone. That is quick to open, and has all the counts if the job finished."""
 
     _kinds = frozenset({BlockKind.NOTES, BlockKind.TOTALS})
-
-
-def _joined(parts: list[Rows]) -> Rows:
-    return np.concatenate([NO_ROWS.T, *(part.T for part in parts if len(part))], axis=1).T

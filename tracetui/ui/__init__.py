@@ -15,12 +15,6 @@ _HUNG_UP = 128 + 1
 _TIME_TO_CLOSE = 2
 
 
-def _settle_memory() -> None:
-    gc.freeze()  # a full collection would walk every loaded module, which takes as long as several frames
-    # Once glibc has freed a block this large, it keeps smaller ones instead of faulting them in for every frame.
-    bytes(24 << 20)
-
-
 def watch(recording: Recording, job: Control | None = None) -> None:
     """Run the UI until the user leaves it. With no job, it is a replay."""
     for name in ("COLUMNS", "LINES"):  # if exported, they would outrank the terminal's size after a resize
@@ -46,7 +40,7 @@ def watch(recording: Recording, job: Control | None = None) -> None:
                     os.dup2(os.open(os.devnull, os.O_WRONLY), descriptor)
 
     previous = signal.signal(signal.SIGHUP, hang_up) if hasattr(signal, "SIGHUP") else None
-    _settle_memory()
+    gc.freeze()  # a full collection would walk every loaded module, which takes as long as several frames
     try:
         app.run()
     finally:

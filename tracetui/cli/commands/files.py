@@ -88,20 +88,20 @@ def _export_page(files: list[Path], target: Path, keep_text: bool) -> None:
     running = is_being_written(recording)
     with _new_file(target) as file:
         with progress_bar("Copying") as advance:
-            copy, inventory = sharing.partial_copy(recording, needed_blocks(recording), keep_text, advance)
+            copy, inventory = sharing.temporary_copy(recording, needed_blocks(recording), keep_text, advance)
         file.write(page(copy, running).encode())
     _say_unreadable([*inventory.unreadable, *copy.damage.values()])
     say("\n".join([f"wrote {target}, which holds at most:", *inventory_lines(inventory, keep_text)]))
 
 
 def _export_trace(files: list[Path], target: Path, keep_text: bool) -> None:
-    from tracetui.views.perfetto import export as write_trace
+    from tracetui.views.perfetto.trace import export as write_trace
 
     recording, unreadable = open_files(files), set[str]()
     with _new_file(target) as file:
         if not keep_text:
             with progress_bar("Copying") as advance:
-                recording, inventory = sharing.redacted(recording, advance)
+                recording, inventory = sharing.temporary_copy(recording, recording.in_order(), keep_text, advance)
             unreadable = inventory.unreadable
         with progress_bar("Exporting") as advance:
             write_trace(recording, file, advance)

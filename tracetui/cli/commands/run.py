@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from tracetui.cli.terminal import can_show_job
+from tracetui.cli.tuning import tune_for_reading
 from tracetui.errors import CannotTrace, UserError, say
 from tracetui.job import paths
 from tracetui.job.settings import Settings
@@ -46,6 +47,7 @@ def run(
         raise
     if headless:
         leave_as(supervisor.wait())
+    tune_for_reading()
     _watch(path, settings)
 
 

@@ -149,7 +149,7 @@ def needed_blocks(recording: Recording) -> list[Block]:
 
 
 def page(recording: Recording, running: bool = False) -> str:
-    """It shows whatever text the recording has, so a page for others is made from `sharing.partial_copy`."""
+    """It shows whatever text the recording has, so a page for others is made from `sharing.temporary_copy`."""
     moment = reported(recording, running)
     overview = Overview(moment)
     sequence = CollectiveSequence(moment) if moment.verdict else None

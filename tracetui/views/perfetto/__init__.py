@@ -1,0 +1,1 @@
+"""The export in the Trace Event format, which Perfetto opens."""
