@@ -10,6 +10,7 @@ from msgspec.structs import replace
 from tracetui.diagnosis.tracker import FindingTracker
 from tracetui.errors import log, tolerating
 from tracetui.events import types as ev
+from tracetui.model import timeline
 from tracetui.model.live import Model
 from tracetui.recording.writer import Writer
 
@@ -51,7 +52,11 @@ class Engine:
         self.model = Model()
         self.roster = self.model.roster
         self.reviewed_at = self.watched_at = 0
-        self._flushed_at = 0
+        self.review_period, self.flush_period = REVIEW_PERIOD, FLUSH_PERIOD
+        """A hub lengthens these for a large job."""
+        self._flushed_at = self._jobs_stall_after = 0
+        self._spans: list[ev.Row] = []
+        """Folded, and yet to become an array for the pace and the recording."""
         self._complain = complain
         self._tracker = FindingTracker(self.model, stall_after)
         self._writer = Writer(path, self.roster, size_limit, complain, _DISK_PATIENCE_S if live else None)
@@ -60,30 +65,51 @@ class Engine:
     def add(self, *events: ev.Event) -> None:
         for event in events:
             # Every task states the whole cluster, which would grow with the square of its size.
-            repeated = isinstance(event, ev.Task) and event.cluster == self.roster.last_cluster
+            repeated = isinstance(event, ev.Task) and self.roster.is_last_cluster(event.cluster)
             stored = replace(event, cluster={}) if repeated else event
             self.model.apply(stored)
-            self._writer.add([stored])
-            if isinstance(event, ev.Job) and event.stall_after:
-                self._tracker.stall_after = max(job.stall_after for job in self.roster.jobs)
+            self._writer.add_event(stored)
+            if isinstance(event, ev.Job) and event.stall_after > self._jobs_stall_after:
+                self._tracker.stall_after = self._jobs_stall_after = event.stall_after
 
     def add_spans(self, spans: Sequence[ev.Row]) -> None:
+        """Spans that have ended."""
         self.model.fold(spans)
-        self._writer.add(spans=spans)
+        self._spans += spans
+
+    def add_rows(self, rows: timeline.Ints) -> None:
+        """The same, as an array."""
+        if len(rows):
+            self.model.fold(timeline.as_tuples(rows))
+            self._pass_on(rows)
+
+    def _pass_on(self, rows: timeline.Ints) -> None:
+        self.model.pace.fold(rows)
+        self._writer.add_rows(rows)
+
+    def _pass_on_spans(self) -> None:
+        if self._spans:
+            spans, self._spans = self._spans, []
+            self._pass_on(timeline.as_array(spans))
 
     @property
-    def has_unwritten_events(self) -> bool:
-        return self._writer.has_events
+    def stall_after(self) -> int:
+        return self._tracker.stall_after
+
+    @property
+    def has_urgent_events(self) -> bool:
+        """Unwritten ones, which a verdict may be waiting for."""
+        return self._writer.has_urgent_events
 
     def is_watched(self, now: int) -> bool:
         """Whether a viewer is following the recording."""
         return now - self.watched_at < _WATCH_LASTS
 
     def is_review_due(self, now: int) -> bool:
-        return not 0 <= now - self.reviewed_at < REVIEW_PERIOD
+        return not 0 <= now - self.reviewed_at < self.review_period
 
     def is_flush_due(self, now: int) -> bool:
-        return not 0 <= now - self._flushed_at < (WATCHED_FLUSH_PERIOD if self.is_watched(now) else FLUSH_PERIOD)
+        return not 0 <= now - self._flushed_at < (WATCHED_FLUSH_PERIOD if self.is_watched(now) else self.flush_period)
 
     def tick(self, now: int, review: Review = Review.WHEN_DUE) -> Tick:
         tick, final = Tick([]), review in (Review.FINAL, Review.IMPATIENT)
@@ -104,6 +130,7 @@ class Engine:
 
     def review(self, now: int, final: bool = False, impatient: bool = False) -> list[ev.Finding]:
         self.reviewed_at = now
+        self._pass_on_spans()
         findings = self._tracker.review(now, final, impatient)
         self.add(*findings)
         return findings
@@ -117,6 +144,7 @@ class Engine:
 
     def flush(self, now: int, heartbeat: int = 0, last: bool = False) -> None:
         self._flushed_at = now
+        self._pass_on_spans()
         with tolerating(Exception):  # the recording matters more
             self.model.advance_pace()
         self._writer.flush(now, self.model.open_rows(), heartbeat, last)

@@ -3,15 +3,23 @@
 from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from itertools import islice
+from typing import NamedTuple
 
+import numpy as np
+from numpy.typing import NDArray
+
+from tracetui.analysis import clusters
 from tracetui.analysis.engine import Engine, Review, Tick
-from tracetui.errors import log
 from tracetui.events import types as ev
+from tracetui.model import timeline
 from tracetui.recording import blocks
-from tracetui.recording.blocks import Block, BlockKind, Damaged
+from tracetui.recording.blocks import Block, BlockKind, Damaged, Rows
+from tracetui.recording.span_batches import decode_batch
 
 _DERIVED = (ev.Finding, ev.Trimmed, ev.Clock, ev.Contact, ev.Ending, ev.Finished, ev.Identity, ev.Profile)
 """What a collector concluded on its own, which is concluded anew for the whole."""
+_MOST_WAITING_BYTES = 1 << 20
 
 
 @dataclass
@@ -22,6 +30,16 @@ class _Collector:
     finished: ev.Finished | None = None
     lost: bool = False
     in_flight: list[ev.Row] = field(default_factory=list)
+    has_waiting_spans: bool = False
+
+
+class _Spans(NamedTuple):
+    """A block of them that waits to be folded with others."""
+
+    collector: int
+    block: Block
+    content: bytes
+    offset: int
 
 
 class MultiHost:
@@ -31,9 +49,14 @@ class MultiHost:
         self.collectors: dict[int, _Collector] = defaultdict(_Collector)
         self._engine = engine
         self._on_tick = on_tick
+        self._waiting: list[_Spans] = []
+        self._waiting_bytes = 0
+        self._tracks = np.zeros(0, np.int64)
 
     def tick(self, now: int, review: Review) -> None:
         engine = self._engine
+        if review != Review.SKIP or engine.is_flush_due(now):
+            self.fold()
         if review != Review.SKIP and not engine.roster.finished:
             ends = [collector.finished for collector in self.collectors.values() if collector.finished]
             if ends and len(ends) == len(self.collectors):
@@ -43,30 +66,66 @@ class MultiHost:
         self._on_tick(engine.tick(now, review), now)
 
     def take(self, collector_id: int, block: Block, stored: bytes, offset: int) -> None:
-        """`offset` moves the block onto our clock."""
+        """`offset` moves the block onto our clock. Spans may wait for `fold`, or for a tick that needs them."""
         collector = self.collectors[collector_id]
         try:
             if block.kind == BlockKind.SPANS:
-                self._take_spans(collector_id, blocks.decode_rows(blocks.unpack(stored)), offset)
+                self._keep_spans(_Spans(collector_id, block, blocks.unpack(stored), offset))
             elif block.kind in blocks.EVENT_KINDS:
-                for event in blocks.decode_events(blocks.unpack(stored), log.debug):
+                if collector.has_waiting_spans:
+                    self.fold()
+                for event in clusters.decode_events(blocks.unpack(stored)):
                     event.t = max(event.t + offset, 0)
                     self._take_event(collector, event)
         except Damaged:
-            t = max(block.last + offset, 0)
-            self._engine.add(*(ev.Gap(t=t, process=process, lost=block.items) for process in collector.processes))
+            self._note_loss(collector_id, block, offset)
 
-    def _take_spans(self, collector_id: int, rows: blocks.Rows, offset: int) -> None:
-        if offset:
-            times = rows[:, ev.BEGIN : ev.END + 1]
-            times[times != 0] += offset
-        tracks = self._engine.roster.tracks
-        spans = [row for row in zip(*rows.T.tolist()) if row[ev.TRACK] in tracks]
-        self._engine.add_spans(sorted((row for row in spans if row[ev.STATUS] < ev.OPEN), key=lambda row: row[ev.END]))
-        collector = self.collectors[collector_id]
-        collector.in_flight = [row for row in spans if row[ev.STATUS] >= ev.OPEN]
-        if not collector.lost:
-            self._engine.model.set_open(collector_id, collector.in_flight)
+    def _note_loss(self, collector_id: int, block: Block, offset: int) -> None:
+        t, processes = max(block.last + offset, 0), self.collectors[collector_id].processes
+        self._engine.add(*(ev.Gap(t=t, process=process, lost=block.items) for process in processes))
+
+    def _keep_spans(self, spans: _Spans) -> None:
+        self._waiting.append(spans)
+        self._waiting_bytes += len(spans.content)
+        self.collectors[spans.collector].has_waiting_spans = True
+        if self._waiting_bytes > _MOST_WAITING_BYTES:
+            self.fold()
+
+    def fold(self) -> None:
+        """Give the engine the spans that wait."""
+        batch, self._waiting, self._waiting_bytes = self._waiting, [], 0
+        for spans in batch:
+            self.collectors[spans.collector].has_waiting_spans = False
+        if batch:
+            self._fold_batch(batch)
+
+    def _fold_batch(self, batch: list[_Spans]) -> None:
+        try:
+            rows, block_of = decode_batch([spans.content for spans in batch])
+        except Damaged:
+            if len(batch) == 1:
+                self._note_loss(batch[0].collector, batch[0].block, batch[0].offset)
+            else:
+                self._fold_batch(batch[: len(batch) // 2])
+                self._fold_batch(batch[len(batch) // 2 :])
+            return
+        times = rows.T[ev.BEGIN : ev.END + 1]
+        times += (times != 0) * np.array([spans.offset for spans in batch])[block_of]
+        is_known, is_open = self._has_known_track(rows), rows[:, ev.STATUS] >= ev.OPEN
+        ended = np.flatnonzero(is_known & ~is_open)
+        self._engine.add_rows(rows[ended[np.lexsort((rows[ended, ev.END], block_of[ended]))]])
+        in_flight = timeline.as_tuples(rows[is_known & is_open])
+        for spans, count in zip(batch, np.bincount(block_of[is_known & is_open], minlength=len(batch)).tolist()):
+            collector = self.collectors[spans.collector]
+            collector.in_flight = list(islice(in_flight, count))
+            if not collector.lost:
+                self._engine.model.set_open(spans.collector, collector.in_flight)
+
+    def _has_known_track(self, rows: Rows) -> NDArray[np.bool_]:
+        if len(self._tracks) != len(self._engine.roster.tracks):
+            self._tracks = np.sort(np.fromiter(self._engine.roster.tracks, np.int64))
+        tracks = rows[:, ev.TRACK]
+        return np.searchsorted(self._tracks, tracks, "right") > np.searchsorted(self._tracks, tracks)
 
     def _take_event(self, collector: _Collector, event: ev.Event) -> None:
         roster = self._engine.roster
@@ -75,8 +134,9 @@ class MultiHost:
                 event.cluster = {}  # each states the whole of it
                 roster.finished = None  # peers may follow a task that failed at once
             case ev.Task():
+                self.fold()  # it may replace a dead worker, whose last spans must be in by then
                 stated = event.cluster or collector.cluster
-                event.cluster = collector.cluster = roster.last_cluster if stated == roster.last_cluster else stated
+                event.cluster = collector.cluster = roster.last_cluster if roster.is_last_cluster(stated) else stated
             case ev.Process():
                 collector.processes.add(event.process)
             case ev.Finished():
@@ -105,9 +165,16 @@ class MultiHost:
             recent = [c.ending for c in collectors if c.ending and c.ending.t >= ending.t - 5 * ev.SECOND]
             self._engine.add(min(recent, key=lambda signalled: signalled.t))
 
+    def remove(self, collector_id: int, now: int) -> None:
+        self.fold()
+        self.set_contact(collector_id, True, now)
+        del self.collectors[collector_id]
+
     def set_contact(self, collector_id: int, lost: bool, now: int) -> None:
         collector = self.collectors[collector_id]
         if collector.lost != lost and not (lost and collector.finished):
+            if collector.has_waiting_spans:
+                self.fold()
             collector.lost = lost
             self._engine.add(ev.Contact(t=now, processes=sorted(collector.processes), lost=lost))
             # Once lost, it stays in the collectives that it entered, but is no longer known to be waiting.

@@ -91,7 +91,7 @@ class HubLink:
 
     def exchange(self, now: int) -> None:
         if self.client:
-            if self._engine.has_unwritten_events:  # a death or a dump should not wait for the next flush
+            if self._engine.has_urgent_events:  # a death or a dump should not wait for the next flush
                 self._registry.publish_open()
                 self._engine.flush(now)
             # Reviews pause while spools are unread, and while the job is suspended, which hides nothing.

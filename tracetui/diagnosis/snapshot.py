@@ -10,7 +10,9 @@ from tracetui.diagnosis.facts import AboutCollective, Scope
 from tracetui.events import types as ev
 from tracetui.events.kinds import MilestoneKind, Role, SiteKind
 from tracetui.events.types import Span
-from tracetui.model.live import Collective, Model, Progress
+from tracetui.model.collectives import Collective
+from tracetui.model.histories import Progress
+from tracetui.model.live import Model
 from tracetui.model.roster import Lane, Member, in_order, trains
 from tracetui.model.timeline import closes_input
 

@@ -118,8 +118,8 @@ class ServedAttempt:
         self._hosts.set_contact(peer.id, False, now)
 
     def release(self, peer: Peer, now: int) -> None:
-        self._hosts.set_contact(peer.id, True, now)
-        del self.peers[peer.id], self._hosts.collectors[peer.id]
+        self._hosts.remove(peer.id, now)
+        del self.peers[peer.id]
         self.attempt.claimants = [claimant for claimant in self.attempt.claimants if claimant is not peer.claimant]
         peer.served = None
 
@@ -285,6 +285,7 @@ class ServedAttempt:
     def close(self) -> None:
         if self._backlog:
             self._backlog.record(ev.now(), math.inf)
+        self._hosts.fold()
         self._profiles.close(self.engine, patience_s=2)
         self.engine.flush(ev.now(), last=True)
         self.engine.close()

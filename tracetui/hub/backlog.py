@@ -39,5 +39,6 @@ class Backlog:
                 self._hosts.take(collector, block, stored, offset)
             if t - self._flushed >= FLUSH_PERIOD:
                 self._flushed = t
+                self._hosts.fold()
                 self._engine.flush(t)
         return True

@@ -3,7 +3,6 @@
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from itertools import chain
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,6 +10,7 @@ from numpy.typing import NDArray
 from tracetui.events import types as ev
 from tracetui.events.types import SECOND, Row
 from tracetui.model import timeline
+from tracetui.model.histories import Progress
 from tracetui.model.roster import Lane, Member, Roster, is_evaluator
 from tracetui.model.step_curve import StepCurve
 from tracetui.model.timeline import Ints
@@ -62,16 +62,14 @@ class Window:
         )
 
 
-def _array(rows: Sequence[Row]) -> Ints:
-    return np.fromiter(chain.from_iterable(rows), np.int64, 9 * len(rows)).reshape(-1, 9)
-
-
 class Pace:
     """Windows from the end of warm-up on, which are the longer the older they are. One track's steps divide them."""
 
     def __init__(self, roster: Roster) -> None:
         self._roster = roster
-        self._new: list[Row] = []
+        self._new: list[Ints] = []
+        self._newest = 0
+        """The latest end among them."""
         self._held = _NO_ROWS
         """Spans that reach beyond the last window."""
         self._steps_by_track: Counter[int] = Counter()
@@ -90,31 +88,43 @@ class Pace:
         self._unfinished: Window | None = None
         """The beginning of a step that has too many spans to hold."""
 
-    def fold(self, spans: Sequence[Row]) -> None:
-        self._new += spans
+    def fold(self, rows: Ints) -> None:
+        """Spans that have ended; at least one."""
+        self._new.append(rows)
+        self._newest = max(self._newest, int(rows[:, ev.END].max()))
 
-    def advance(self, open_rows: Callable[[], Sequence[Row]], heard: Mapping[int, int]) -> None:
-        """Close the windows that are complete. `heard` has the last time that each stepping process finished a span."""
-        if not self._new:
+    def advance(self, open_rows: Callable[[], Sequence[Row]], progress_of: Mapping[int, Progress]) -> None:
+        """Close the windows that are complete."""
+        if not self._new or self._is_too_soon():
             return
-        rows, self._new = _array(self._new), []
+        rows, self._new, self._newest = np.concatenate(self._new), [], 0
         self._held = np.concatenate([self._held, rows])
-        self._take_steps(rows[timeline.is_step(rows)])
+        self._take_steps(timeline.pick(rows, timeline.is_step(rows)))
         newest = int(self._held[:, ev.END].max())
         if not self._edge:
             self._held = self._held[self._held[:, ev.END] > newest - _MOST_LAG]
             return
         own = self._roster.tracks[self._leader].process
-        horizon = min((t for process, t in heard.items() if process != own and t > newest - _MOST_LAG), default=newest)
+        heard = (progress.anything for process, progress in progress_of.items() if progress.step and process != own)
+        horizon = min((t for t in heard if t > newest - _MOST_LAG), default=newest)
         while len(self._step_ends):
-            age = self._edge - int(self.curve.times[0])
-            least = self._edge + min(max(age // 20, _SHORTEST_WINDOW), _LONGEST_WINDOW)
-            steps = int(np.searchsorted(self._step_ends, least)) + 1
+            steps = int(np.searchsorted(self._step_ends, self._earliest_end())) + 1
             if steps > len(self._step_ends) or self._step_ends[steps - 1] > horizon:
                 break
             self._close(steps, open_rows())
         if len(self._held) > _MOST_HELD_ROWS and not len(self._step_ends) and horizon > self._edge:
             self._unfinished = self._take_window(horizon, 0, open_rows())
+
+    def _earliest_end(self) -> int:
+        """Of the next window."""
+        age = self._edge - int(self.curve.times[0])
+        return self._edge + min(max(age // 20, _SHORTEST_WINDOW), _LONGEST_WINDOW)
+
+    def _is_too_soon(self) -> bool:
+        """No window can have ended yet, which spares a collector most of this work."""
+        if not self._edge or self._counts_training != self._roster.counts_training:
+            return False
+        return self._edge <= self._newest and max(self._newest, self._last_step) < self._earliest_end()
 
     def _take_steps(self, rows: Ints) -> None:
         roster = self._roster
@@ -181,7 +191,7 @@ class Pace:
     def _take_window(self, ended: int, steps: int, open_rows: Sequence[Row]) -> Window:
         self._follow_layout()
         began, held = self._edge, self._held[self._held[:, ev.END] > self._edge]
-        rows = np.concatenate([held, _array(open_rows)])
+        rows = np.concatenate([held, timeline.as_array(open_rows)])
         rows = timeline.pick(rows, rows[:, ev.BEGIN] <= ended)
         done = held[(held[:, ev.END] <= ended) & (held[:, ev.STATUS] == ev.DONE)]
         self._held, self._edge = held[held[:, ev.END] > ended], ended

@@ -6,7 +6,7 @@ from bisect import bisect_right
 from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import NamedTuple
 
 from msgspec.structs import replace
@@ -22,11 +22,11 @@ _MOST_REPEATS = 40
 _RESHAPING = (ev.Process, ev.Track, ev.Task, ev.Strategy)
 
 
-def natural(name: str) -> tuple[bool, list[str]]:
+@lru_cache(1 << 16)
+def natural(name: str) -> tuple[bool, tuple[str, ...]]:
     """Sorts the chief first, and worker:2 before worker:10."""
-    return not name.startswith("chief"), [
-        part.zfill(12) if part.isdigit() else part for part in re.split(r"(\d+)", name)
-    ]
+    parts = re.split(r"(\d+)", name)
+    return not name.startswith("chief"), tuple(part.zfill(12) if part.isdigit() else part for part in parts)
 
 
 def is_evaluator(worker: str) -> bool:
@@ -57,6 +57,7 @@ class Stretches:
 class Member:
     """A process of the job."""
 
+    id: int
     process: ev.Process
     started: int
     roster: Roster = field(repr=False)
@@ -92,10 +93,6 @@ class Member:
     def helper(self) -> bool:
         """A child or launcher with no task of its own."""
         return self.id in self.roster.layout.helpers
-
-    @property
-    def id(self) -> int:
-        return self.process.process
 
     @property
     def stopped(self) -> bool:
@@ -247,6 +244,7 @@ class Roster:
         self.jobs: list[ev.Job] = []
         self.identity: ev.Identity | None = None
         self.members: dict[int, Member] = {}
+        self.exited: dict[int, Member] = {}
         self.tracks: dict[int, ev.Track] = {}
         self.sites: dict[int, ev.Site] = {}
         self.sources: dict[str, dict[int, str]] = {}
@@ -268,6 +266,10 @@ class Roster:
     @cached_property
     def layout(self) -> Layout:
         return Layout(self)
+
+    def is_last_cluster(self, cluster: dict[str, str]) -> bool:
+        """A hub has one object for equal specs, which spares it comparing thousands of tasks for each."""
+        return cluster is self.last_cluster or cluster == self.last_cluster
 
     def site(self, site_id: int) -> ev.Site:
         return self.sites.get(site_id, UNKNOWN_SITE)
@@ -291,7 +293,7 @@ class Roster:
                 self.sites[event.id] = event
                 self.counts_training |= event.kind == SiteKind.TRAINING_STEP
             case ev.Process():
-                member = self.members.setdefault(event.process, Member(event, event.t, self))
+                member = self.members.setdefault(event.process, Member(event.process, event, event.t, self))
                 member.process = event
                 member.tracing.set(event.traced, event.t)
             case ev.Limitation():
@@ -353,6 +355,7 @@ class Roster:
                 member.uneven = event
             case ev.Exited():
                 member.exit = event
+                self.exited[member.id] = member
             case ev.Vitals():
                 if member.vitals and member.vitals.dormant and not event.dormant:
                     member.awakenings = [*member.awakenings[-1:], event.t]

@@ -1,6 +1,9 @@
 """Turn spans into what each replica was doing at each moment."""
 
+import struct
+from collections.abc import Iterator, Sequence
 from enum import IntEnum
+from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
@@ -78,6 +81,7 @@ _LAYER_OF_FLAG = {ev.INFERRED: Layer.INFERRED, ev.EVALUATES: Layer.EVALUATING, e
 """A flag overrides the site, and a later flag an earlier one."""
 _CUT = 2 * len(Layer)
 _CODE_BITS = 5
+_ROW = struct.Struct("9q")
 
 
 def closes_input(site: ev.Site) -> bool:
@@ -105,6 +109,14 @@ class Collectives(NamedTuple):
     last: NDArray[np.bool_]
     known: NDArray[np.bool_]
     """False if some member's arrival is only its host's. Then nobody is said to wait, or to be last."""
+
+
+def as_array(spans: Sequence[ev.Row]) -> Ints:
+    return np.fromiter(chain.from_iterable(spans), np.int64, 9 * len(spans)).reshape(-1, 9)
+
+
+def as_tuples(rows: Ints) -> Iterator[ev.Row]:
+    return _ROW.iter_unpack(rows.tobytes())
 
 
 def ends(rows: Ints, now: int) -> Ints:

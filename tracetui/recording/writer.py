@@ -1,7 +1,7 @@
 """Make blocks as events come, and sum them up in chapters."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 import msgspec
@@ -20,8 +20,11 @@ from tracetui.recording.totals import Totals, leader, leading_tracks, step_times
 from tracetui.recording.trimming import MOST_CLEARED_FINDINGS
 
 CHAPTER_ROWS = 30_000
+_CHAPTER_LANES = 256
+"""A summary grows with the replicas, so with more than this, chapters grow too."""
 CHAPTER_TIME = 120 * ev.SECOND
 _EVENTS_PER_BLOCK = 256
+URGENT_KINDS = frozenset([BlockKind.NOTES, BlockKind.STACKS])
 _ESSENTIAL = (ev.Finding, ev.Exited, ev.Ending, ev.Finished, ev.Trimmed)
 _NOTES_FULL = "The recording holds as many sites and processes as it can, so later ones are left out"
 
@@ -41,23 +44,24 @@ class Writer:
         self._dropped = 0
         self._notes_are_full = False
         self._events: dict[BlockKind, list[ev.Event]] = defaultdict(list)
-        self._spans: list[ev.Row] = []
+        self._spans: list[Rows] = []
         self._written_open: Sequence[ev.Row] = []
         self._last = 0
         self._chapter: list[Rows] = []
-        self._chapter_began = 0
+        self._chapter_rows = self._chapter_began = 0
         self._context = NO_ROWS
         self._totals = Totals()
         self._summary: Summary | None = None
 
     @property
-    def has_events(self) -> bool:
-        return bool(self._events)
+    def has_urgent_events(self) -> bool:
+        return not URGENT_KINDS.isdisjoint(self._events)
 
-    def add(self, events: Iterable[ev.Event] = (), spans: Iterable[ev.Row] = ()) -> None:
-        for event in events:
-            self._events[blocks.kind_of(event)].append(event)
-        self._spans += spans
+    def add_event(self, event: ev.Event) -> None:
+        self._events[blocks.kind_of(event)].append(event)
+
+    def add_rows(self, rows: Rows) -> None:
+        self._spans.append(rows)
 
     def flush(self, now: int, open_spans: Sequence[ev.Row], heartbeat: int = 0, last: bool = False) -> None:
         """Write what has come. With nothing new, a block is still written once `heartbeat` has passed."""
@@ -72,19 +76,21 @@ class Writer:
                 self._append_events(kind, batch, now)
         self._chapter_began = self._chapter_began or min([now, *(job.t for job in self.roster.jobs)])
         self._events.clear()
-        done, self._spans = blocks.to_rows(self._spans), []
-        self.write_rows(done, blocks.to_rows(open_spans), now, last)
+        done, self._spans = np.concatenate([NO_ROWS, *self._spans]), []
+        self._write_rows(done, timeline.as_array(open_spans), now, last)
         self._written_open = open_spans
 
-    def write_rows(self, done: Rows, still_open: Rows, now: int, last: bool = False) -> None:
-        batches = np.array_split(done, len(done) // blocks.MOST_BLOCK_ROWS + 1)
+    def _write_rows(self, done: Rows, still_open: Rows, now: int, last: bool) -> None:
+        starts = range(0, max(len(done), 1), blocks.MOST_BLOCK_ROWS)
+        batches = [done[start : start + blocks.MOST_BLOCK_ROWS] for start in starts]
         batches[-1] = np.concatenate([batches[-1], still_open])
         for batch in batches:
             first = int(timeline.ends(batch, now).min(initial=now))
             self._append(BlockKind.SPANS, blocks.encode_rows(batch), len(batch), first, now)
         self._chapter.append(done)
+        self._chapter_rows += len(done)
         trim = self._store.needs_trimming()  # only what a chapter has summed up may go
-        if last or trim or sum(map(len, self._chapter)) >= CHAPTER_ROWS or now - self._chapter_began >= CHAPTER_TIME:
+        if last or trim or self._is_chapter_full() or now - self._chapter_began >= CHAPTER_TIME:
             self._close_chapter(now, still_open)
         if last:
             self._store.finish()
@@ -101,6 +107,11 @@ class Writer:
             if self._store.is_behind:
                 spans = self._store.unwritten_spans + self._store.dropped
                 self._complain(f"{self._store.path} lacks its end, with {spans:,} spans and any findings since")
+
+    def _is_chapter_full(self) -> bool:
+        if self._chapter_rows < CHAPTER_ROWS:
+            return False
+        return self._chapter_rows >= CHAPTER_ROWS * len(self.roster.layout.replicas) / _CHAPTER_LANES
 
     def close(self) -> None:
         self._store.close()
@@ -144,3 +155,4 @@ class Writer:
         self._append(BlockKind.SUMMARY, msgspec.msgpack.encode(self._summary), len(rows), began, now, slowest)
         self._append(BlockKind.TOTALS, msgspec.msgpack.encode(self._totals), len(rows), began, now, count)
         self._context, self._chapter, self._chapter_began = self._chapter[-1], [], now
+        self._chapter_rows = 0

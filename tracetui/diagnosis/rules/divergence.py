@@ -15,7 +15,7 @@ from tracetui.diagnosis.snapshot import Snapshot
 from tracetui.events import types as ev
 from tracetui.events.kinds import FindingKind, Implementation, MilestoneKind, Purpose, Severity
 from tracetui.events.types import Span
-from tracetui.model.live import Collective
+from tracetui.model.collectives import Collective
 
 _REJECTED = re.compile(r"Shape mismatch in the collective instance (\d+)|Collective instance (\d+) expected type")
 INTERLUDES = (Purpose.SAVING_CHECKPOINT, Purpose.SAVING_MODEL, Purpose.EVALUATING, Purpose.PREDICTING)

@@ -12,7 +12,7 @@ from tracetui.diagnosis.snapshot import Snapshot
 from tracetui.events import types as ev
 from tracetui.events.kinds import FindingKind, Purpose
 from tracetui.events.types import Span
-from tracetui.model.live import Collective
+from tracetui.model.collectives import Collective
 
 
 @dataclass(kw_only=True)

@@ -14,7 +14,7 @@ from tracetui.diagnosis.snapshot import Snapshot
 from tracetui.events import types as ev
 from tracetui.events.kinds import FindingKind, MilestoneKind, OccupationKind, Severity
 from tracetui.events.types import Span
-from tracetui.model.live import Collective
+from tracetui.model.collectives import Collective
 from tracetui.model.roster import Lane
 
 # TensorFlow's status codes, with which the message of an abort begins.

@@ -1,0 +1,76 @@
+"""What lets one engine take thousands of hosts: spans in batches, each spec read once, and bounded memory."""
+
+import msgspec
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from simulated import CALL, GROUP, REDUCE, Simulated
+
+from tracetui.analysis import clusters
+from tracetui.analysis.engine import Review
+from tracetui.analysis.multi_host import MultiHost
+from tracetui.events import types as ev
+from tracetui.model import collectives, timeline
+from tracetui.recording import blocks
+from tracetui.recording.span_batches import decode_batch
+
+IDS, TIMES = st.integers(0, 2**62), st.integers(1, 2**56)
+ROWS = st.builds(
+    lambda ids, begin, took, status: (*ids, 0, begin, begin, begin + took, status),
+    st.tuples(IDS, IDS, IDS, IDS),
+    TIMES,
+    TIMES,
+    st.integers(ev.DONE, ev.OPEN),
+)
+
+
+@given(st.lists(st.lists(ROWS, max_size=5), min_size=1, max_size=6))
+def test_a_batch_decodes_as_its_blocks_do(spans):
+    contents = [blocks.encode_rows(timeline.as_array(own)) for own in spans]
+    rows, block_of = decode_batch(contents)
+    for index, content in enumerate(contents):
+        assert np.array_equal(rows[block_of == index], blocks.decode_rows(content))
+
+
+@pytest.mark.parametrize("damage", [b"partial", b"\xff" * 72])
+def test_a_damaged_block_in_a_batch_costs_that_block_alone(tmp_path, damage):
+    job = Simulated(tmp_path / "hub.ttrace", 5)
+    hosts = MultiHost(job.engine)
+    for n in range(1, 6):
+        hosts.collectors[n].processes.add(n)
+        content = blocks.encode_rows(timeline.as_array([(n, CALL, 0, 1, ev.STEP, job.now, 0, job.now + 1, ev.DONE)]))
+        stored = blocks.pack(blocks.BlockKind.SPANS, 1, damage if n == 4 else content, 1, job.now, job.now)
+        hosts.take(n, blocks.parse_header(stored), stored, 0)
+    hosts.tick(job.now, Review.SKIP)
+    assert [history.steps for history in job.engine.model.histories.values()] == [1, 1, 1, 0, 1]
+    assert [member.id for member in job.engine.roster.members.values() if member.gap_at] == [4]
+
+
+@pytest.mark.parametrize("unknown", [[], [{"type": "Later", "t": 1}]])
+def test_hosts_that_state_one_large_spec_share_it(unknown):
+    spec = {f"worker:{n}": f"node-{n}:2222" for n in range(500)}
+    stated = [
+        [
+            ev.Job(t=n, command=["train"], host=f"node-{n}", version="", cluster=spec),
+            ev.Task(t=n, process=n, name=f"worker:{n}", cluster=spec, role="member"),
+            ev.Reading(t=n, process=n, moment=(0, 0), cluster=7),
+        ]
+        for n in range(2)
+    ]
+    read = [clusters.decode_events(msgspec.msgpack.encode([*unknown, *events])) for events in stated]
+    assert read == stated
+    assert unknown or read[0][0].cluster is read[1][1].cluster
+
+
+def test_collectives_that_never_get_all_their_members_are_forgotten_without_any_review(tmp_path, monkeypatch):
+    """As on every host of a cluster while its hub judges."""
+    monkeypatch.setattr(collectives, "_HELD_ROWS", 500)
+    job = Simulated(tmp_path / "host.ttrace", 2, local=[0])
+    job.wait_in(0, ahead=-1)
+    job.engine.model.settle()
+    job.steps(5000)
+    model = job.engine.model
+    assert len(model.collectives) <= 500 and model.histories[1].collectives == 5000
+    model.settle()
+    assert [(collective.key, collective.site) for collective in model.pending()] == [((GROUP, 99, 0), REDUCE)]
