@@ -113,7 +113,7 @@ class MultiHost:
         times += (times != 0) * np.array([spans.offset for spans in batch])[block_of]
         is_known, is_open = self._has_known_track(rows), rows[:, ev.STATUS] >= ev.OPEN
         ended = np.flatnonzero(is_known & ~is_open)
-        self._engine.add_rows(rows[ended[np.lexsort((rows[ended, ev.END], block_of[ended]))]])
+        self._engine.add_rows(rows.T.take(ended[np.lexsort((rows[ended, ev.END], block_of[ended]))], axis=1).T)
         in_flight = timeline.as_tuples(rows[is_known & is_open])
         for spans, count in zip(batch, np.bincount(block_of[is_known & is_open], minlength=len(batch)).tolist()):
             collector = self.collectors[spans.collector]

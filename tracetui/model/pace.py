@@ -11,9 +11,10 @@ from tracetui.events import types as ev
 from tracetui.events.types import SECOND, Row
 from tracetui.model import timeline
 from tracetui.model.histories import Progress
-from tracetui.model.roster import Lane, Member, Roster, is_evaluator
+from tracetui.model.roster import Lane, Layout, Member, Roster, is_evaluator
 from tracetui.model.step_curve import StepCurve
 from tracetui.model.timeline import Ints
+from tracetui.model.track_lanes import track_lanes
 
 Floats = NDArray[np.float64]
 _WARM_UP_STEPS = 2
@@ -78,6 +79,9 @@ class Pace:
     def _restart(self, leader: int) -> None:
         self.lanes: list[Lane] = []
         """Those that step together with the leading track."""
+        self._layout: Layout | None = None
+        self._in_layout: Ints = np.zeros(0, np.int64)
+        """Where each of them is among that layout's lanes."""
         self.windows: list[Window] = []
         self.curve = StepCurve()
         self._leader = leader
@@ -97,12 +101,12 @@ class Pace:
         """Close the windows that are complete."""
         if not self._new or self._is_too_soon():
             return
-        rows, self._new, self._newest = np.concatenate(self._new), [], 0
-        self._held = np.concatenate([self._held, rows])
+        rows, self._new, self._newest = timeline.joined(self._new), [], 0
+        self._held = timeline.joined([self._held, rows])
         self._take_steps(timeline.pick(rows, timeline.is_step(rows)))
         newest = int(self._held[:, ev.END].max())
         if not self._edge:
-            self._held = self._held[self._held[:, ev.END] > newest - _MOST_LAG]
+            self._held = timeline.pick(self._held, self._held[:, ev.END] > newest - _MOST_LAG)
             return
         own = self._roster.tracks[self._leader].process
         heard = (progress.anything for process, progress in progress_of.items() if progress.step and process != own)
@@ -159,7 +163,8 @@ class Pace:
     def _pass_steps(self, count: int, drawn: int) -> None:
         """Move the edge on by these steps, and put the last few of them on the curve."""
         lane = self._roster.lane(self._leader)  # a worker that was restarted counts on
-        members = (member for member in self._roster.members.values() if member.worker == lane.worker)
+        worker_of = self._roster.layout.worker_of
+        members = (self._roster.members[process] for process, worker in worker_of.items() if worker == lane.worker)
         tracks = (track.id for member in members for track in member.tracks if self._roster.lane(track.id) == lane)
         before = sum(self._steps_by_track[track] for track in tracks) - len(self._step_ends)
         ends, self._step_ends = self._step_ends[:count], self._step_ends[count:]
@@ -183,35 +188,40 @@ class Pace:
 
     def _follow_layout(self) -> None:
         layout = self._roster.layout
+        if layout is self._layout:
+            return
         own = {layout.lane_of.get(track.id) for member in self._team() for track in member.tracks}
         lanes = [lane for lane in layout.stepping if lane in own]
         if lanes != self.lanes:
             self.lanes, self.windows, self._unfinished = lanes, [], None
+        stepping = set(lanes)
+        self._layout, self._in_layout = layout, np.flatnonzero([lane in stepping for lane in layout.lanes])
 
     def _take_window(self, ended: int, steps: int, open_rows: Sequence[Row]) -> Window:
         self._follow_layout()
-        began, held = self._edge, self._held[self._held[:, ev.END] > self._edge]
-        rows = np.concatenate([held, timeline.as_array(open_rows)])
-        rows = timeline.pick(rows, rows[:, ev.BEGIN] <= ended)
-        done = held[(held[:, ev.END] <= ended) & (held[:, ev.STATUS] == ev.DONE)]
-        self._held, self._edge = held[held[:, ev.END] > ended], ended
+        began, held, still_open = self._edge, self._held, timeline.as_array(open_rows)
+        begins, ends = held[:, ev.BEGIN], held[:, ev.END]
+        done = timeline.pick(held, (ends > began) & (ends <= ended) & (held[:, ev.STATUS] == ev.DONE))
+        within = timeline.pick(held, (ends > began) & (begins <= ended))
+        rows = timeline.joined([within, still_open[still_open[:, ev.BEGIN] <= ended]])
+        self._held, self._edge = timeline.pick(held, ends > ended), ended
 
-        layout, position = self._roster.layout, {lane: index for index, lane in enumerate(self.lanes)}
-        spent = timeline.mix(rows, self._roster, np.array([began, ended]), ended)[:, 0]
-        spent = spent[[index for index, lane in enumerate(layout.lanes) if lane in position]]
-        active = {layout.lane_of.get(track) for track in np.unique(rows[:, ev.TRACK]).tolist()}
-        spent[[index for lane, index in position.items() if lane not in active]] = 0
+        spent = timeline.mix(rows, self._roster, np.array([began, ended]), ended)[self._in_layout, 0]
+        _, active = track_lanes(self._roster).own.spread(rows[:, ev.TRACK])
+        spent[np.bincount(active, minlength=len(self._roster.layout.lanes))[self._in_layout] == 0] = 0
 
-        sites, site_of, counts = np.unique(done[:, ev.SITE], return_inverse=True, return_counts=True)
+        sites, site_of = timeline.distinct(done[:, ev.SITE])
+        counts = np.bincount(site_of, minlength=len(sites))
         counted = (done[:, ev.GROUP] != 0) | (done[:, ev.FLAGS] & ev.BACKGROUND == 0)
         times = np.bincount(site_of, (done[:, ev.END] - done[:, ev.BEGIN]) * counted, len(sites)).astype(np.int64)
-        by_site = (Counter(dict(zip(sites.tolist(), values.tolist()))) for values in (counts, times))
-        window = Window(began, ended, steps, spent, *self._gpu_lateness(done, position, ended), *by_site)
+        by_site = (Counter(dict(zip(sites, values.tolist()))) for values in (counts, times))
+        window = Window(began, ended, steps, spent, *self._gpu_lateness(done, ended), *by_site)
         return self._unfinished.joined(window) if self._unfinished else window
 
-    def _gpu_lateness(self, done: Ints, position: dict[Lane, int], now: int) -> tuple[Floats, Floats]:
-        late, behind = np.zeros(len(position)), np.zeros(len(position))
+    def _gpu_lateness(self, done: Ints, now: int) -> tuple[Floats, Floats]:
+        late, behind = np.zeros(len(self.lanes)), np.zeros(len(self.lanes))
         if self._roster.layout.gpu_tracks:
+            position = {lane: index for index, lane in enumerate(self.lanes)}
             ops = timeline.collectives(done, self._roster, now)
             mean = np.bincount(ops.collective, ops.rows[:, ev.BEGIN] - now) / np.bincount(ops.collective) + now
             for row, usual in zip(ops.rows[ops.last].tolist(), mean[ops.collective[ops.last]].tolist()):

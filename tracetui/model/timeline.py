@@ -1,7 +1,7 @@
 """Turn spans into what each replica was doing at each moment."""
 
 import struct
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from enum import IntEnum
 from itertools import chain
 from typing import NamedTuple
@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from tracetui.events import types as ev
 from tracetui.events.kinds import MilestoneKind, SiteKind
 from tracetui.model.roster import Roster
+from tracetui.model.track_lanes import track_lanes
 
 Ints = NDArray[np.int64]
 Mix = NDArray[np.float64]
@@ -116,14 +117,14 @@ def as_array(spans: Sequence[ev.Row]) -> Ints:
 
 
 def as_tuples(rows: Ints) -> Iterator[ev.Row]:
-    return _ROW.iter_unpack(rows.tobytes())
+    return _ROW.iter_unpack(np.ascontiguousarray(rows))
 
 
 def ends(rows: Ints, now: int) -> Ints:
     return np.where(rows[:, ev.STATUS] >= ev.OPEN, np.maximum(now, rows[:, ev.BEGIN]), rows[:, ev.END])
 
 
-def _distinct(values: Ints) -> tuple[list[int], Ints]:
+def distinct(values: Ints) -> tuple[list[int], Ints]:
     """The few values that there are, and which of them each entry has. Quicker than `return_inverse`."""
     unique = np.unique(values)
     return unique.tolist(), np.searchsorted(unique, values)
@@ -132,6 +133,13 @@ def _distinct(values: Ints) -> tuple[list[int], Ints]:
 def pick(rows: Ints, wanted: NDArray[np.bool_]) -> Ints:
     """`rows[wanted]`, with each column kept in one piece, which makes what follows several times faster."""
     return rows.T.take(np.flatnonzero(wanted), axis=1).T
+
+
+def joined(parts: Iterable[Ints]) -> Ints:
+    """All their rows, with each column in one piece."""
+    columns = [part.T for part in parts]
+    whole = np.empty((9, sum(part.shape[1] for part in columns)), np.int64)
+    return np.concatenate(columns, axis=1, out=whole).T if columns else whole.T
 
 
 def is_step(rows: Ints) -> NDArray[np.bool_]:
@@ -161,7 +169,7 @@ def collectives(rows: Ints, roster: Roster, now: int) -> Collectives:
     latest = np.zeros(len(present), np.int64)
     np.maximum.at(latest, collective, rows[:, ev.BEGIN])
     end = ends(rows, now)
-    sites, site_index = _distinct(rows[:, ev.SITE])
+    sites, site_index = distinct(rows[:, ev.SITE])
     expected = np.array([roster.site(site).size for site in sites], np.int64)[site_index]
     left = np.bincount(collective[rows[:, ev.STATUS] == ev.FAILED], minlength=len(present))
     short = (present - left)[collective] < expected
@@ -177,25 +185,10 @@ def collectives(rows: Ints, roster: Roster, now: int) -> Collectives:
     return Collectives(rows, collective, np.where(known, ready, rows[:, ev.BEGIN]), end, last & known, known)
 
 
-def _spread(tracks: Ints, lanes_of: dict[int, list[int]]) -> tuple[Ints, Ints]:
-    """Pair each row with every lane that it shows on."""
-    unique, index = _distinct(tracks)
-    groups = [lanes_of.get(track, []) for track in unique]
-    sizes = np.array([len(group) for group in groups], np.int64)
-    flat = np.array([lane for group in groups for lane in group], np.int64)
-    counts = sizes[index]
-    row = np.repeat(np.arange(len(tracks)), counts)
-    within = np.arange(len(row)) - np.repeat(counts.cumsum() - counts, counts)
-    return row, flat[(sizes.cumsum() - sizes)[index][row] + within]
-
-
 def _layers(rows: Ints, roster: Roster, t0: int, t1: int, now: int) -> Ints:
     """Columns of lane, begin, end and layer. Times count from t0, and are clipped to the window."""
-    layout = roster.layout
-    index = {lane: number for number, lane in enumerate(layout.lanes)}
-    own = {track: [index[lane]] for track, lane in layout.lane_of.items()}
-    members = [member for member in roster.members.values() if not member.helper]
-    whole = {t.id: layout.lanes_of_worker.get(m.worker, []) for m in members for t in m.tracks}
+    layout, shown = roster.layout, track_lanes(roster)
+    members = [member for member in roster.members.values() if member.id not in layout.helpers]
     lives = []
     for member in members:
         ended, exiting = member.exit.t if member.exit else now, member.reached(MilestoneKind.EXITING)
@@ -206,20 +199,20 @@ def _layers(rows: Ints, roster: Roster, t0: int, t1: int, now: int) -> Ints:
     parts = [np.array(lives, np.int64).reshape(-1, 4).T]
 
     work = pick(rows, rows[:, ev.GROUP] == 0)
-    sites, site_index = _distinct(work[:, ev.SITE])
+    sites, site_index = distinct(work[:, ev.SITE])
     site_layers = [_layer_of(roster.site(site)) for site in sites]
     layer = np.array(site_layers, np.int64)[site_index]
     for flag, its_layer in _LAYER_OF_FLAG.items():
         layer[work[:, ev.FLAGS] & flag != 0] = its_layer
     end = ends(work, now)
-    row, lane = _spread(work[:, ev.TRACK], whole | own)
+    row, lane = shown.own_or_whole.spread(work[:, ev.TRACK])
     parts.append(np.stack([lane, work[row, ev.BEGIN], end[row], layer[row]]))
     turns = layer == Layer.OWN_TURN
-    row, lane = _spread(work[turns, ev.TRACK], whole)
+    row, lane = shown.whole.spread(work[turns, ev.TRACK])
     parts.append(np.stack([lane, work[turns, ev.BEGIN][row], end[turns][row], np.full(len(row), Layer.OTHERS_TURN)]))
 
     ops = collectives(rows, roster, now)
-    row, lane = _spread(ops.rows[:, ev.TRACK], own)
+    row, lane = shown.own.spread(ops.rows[:, ev.TRACK])
     if len(row):
         arrive, ready, done = ops.rows[row, ev.BEGIN], ops.ready[row], ops.end[row]
         inside = np.where(ops.known[row], Layer.TRANSFER, Layer.UNKNOWN)

@@ -76,14 +76,14 @@ class Writer:
                 self._append_events(kind, batch, now)
         self._chapter_began = self._chapter_began or min([now, *(job.t for job in self.roster.jobs)])
         self._events.clear()
-        done, self._spans = np.concatenate([NO_ROWS, *self._spans]), []
+        done, self._spans = timeline.joined(self._spans), []
         self._write_rows(done, timeline.as_array(open_spans), now, last)
         self._written_open = open_spans
 
     def _write_rows(self, done: Rows, still_open: Rows, now: int, last: bool) -> None:
         starts = range(0, max(len(done), 1), blocks.MOST_BLOCK_ROWS)
         batches = [done[start : start + blocks.MOST_BLOCK_ROWS] for start in starts]
-        batches[-1] = np.concatenate([batches[-1], still_open])
+        batches[-1] = timeline.joined([batches[-1], still_open])
         for batch in batches:
             first = int(timeline.ends(batch, now).min(initial=now))
             self._append(BlockKind.SPANS, blocks.encode_rows(batch), len(batch), first, now)
@@ -141,11 +141,11 @@ class Writer:
         self._store.put(stored)
 
     def _close_chapter(self, now: int, still_open: Rows) -> None:
-        rows = np.concatenate(self._chapter)
-        context = np.concatenate([self._context, still_open])
+        rows = timeline.joined(self._chapter)
+        context = timeline.joined([self._context, still_open])
         began = min(self._chapter_began, now - 1)
         edges = timeline.cell_edges(began, now, BINS)
-        mix = timeline.mix(np.concatenate([rows, context]), self.roster, edges, now)
+        mix = timeline.mix(timeline.joined([rows, context]), self.roster, edges, now)
         before = self._summary.spent(np.ones(1), self.roster)[:, 0] if self._summary else np.zeros_like(mix[:, 0])
         earlier = self._totals.last_steps()
         self._totals.add(rows, context, self.roster, now)
