@@ -73,8 +73,7 @@ def _fetches_in_graph(job: Snapshot, member: Member, thread: ev.Thread) -> bool:
     """A function waits for a batch, by TensorFlow's log or by its threads."""
     if member.process.traced and not (job.inside(member, SiteKind.CALL, SiteKind.SESSION) or threads.serves(thread)):
         return False
-    tracks = {track.id for track in member.tracks}
-    spans = (ev.Span(*row) for row in job.model.open_rows() if row[ev.TRACK] in tracks)
+    spans = job.open_spans(member)
     if any(job.site(span).kind == SiteKind.GRAPH_INPUT and job.now - span.begin > thresholds.HELD_UP for span in spans):
         return True
     return any(map(threads.fetches_input, native_threads(job, member)))

@@ -141,6 +141,17 @@ class Snapshot:
         """Outermost first."""
         return self._activities.get(member.id, [])
 
+    @cached_property
+    def _open_rows(self) -> dict[int, list[ev.Row]]:
+        by_track = defaultdict(list)
+        for row in self.model.open_rows():
+            by_track[row[ev.TRACK]].append(row)
+        return by_track
+
+    def open_spans(self, member: Member) -> list[Span]:
+        """All that it has in flight, also what is no activity."""
+        return [Span(*row) for track in member.tracks for row in self._open_rows.get(track.id, ())]
+
     def inside(self, member: Member, *kinds: SiteKind) -> Span | None:
         return next((span for span in reversed(self.activities(member)) if self.site(span).kind in kinds), None)
 

@@ -81,6 +81,8 @@ def specs_differ(job: Snapshot) -> Iterator[SpecsDiffer]:
     tasks = {m: task for m, task in _tasks(job).items() if task.role == Role.MEMBER and job.workers.get(m.worker) is m}
     if all(member.strategy for member in tasks) and len({len(task.cluster) for task in tasks.values()}) < 2:
         return  # they have connected, so their addresses are only spelt differently
+    if len({id(task.cluster) for task in tasks.values()}) < 2:
+        return  # they share one, and comparing thousands of copies would take seconds
     specs = Counter(tuple(task.cluster.items()) for task in tasks.values())
     if len(specs) < 2:
         return

@@ -10,7 +10,7 @@ from tracetui.diagnosis.frames import cited
 from tracetui.diagnosis.snapshot import Snapshot
 from tracetui.events import types as ev
 from tracetui.events.kinds import FindingKind, Role
-from tracetui.model.agreement import Mirror
+from tracetui.model.agreement import Mirror, Moment
 from tracetui.model.roster import Member, natural, trains
 
 
@@ -39,12 +39,20 @@ class TrainingAlone(Note):
     """They have a strategy for the cluster, and train outside it."""
 
 
+def _batch_hash(moment: Moment, member: Member) -> int | None:
+    batch = moment.batches[member.id]
+    return batch.keyed if len(moment.secrets) == 1 else batch.plain
+
+
 def _same_batches(mirror: Mirror) -> SameBatches | None:
     moments = [moment for moment in mirror.moments.values() if len(moment.batches) == len(mirror.members) > 1]
+    if len(moments) < thresholds.SAME_BATCHES:
+        return None
+    if len({_batch_hash(moments[-1], member) for member in mirror.members}) == len(mirror.members):
+        return None  # as usual, and a large job is spared the comparison of all its readings
     groups = defaultdict(list)
-    for member in mirror.members if len(moments) >= thresholds.SAME_BATCHES else ():
-        own = [(moment.batches[member.id], len(moment.secrets) == 1) for moment in moments]
-        groups[tuple(batch.keyed if is_keyed else batch.plain for batch, is_keyed in own)].append(member)
+    for member in mirror.members:
+        groups[tuple(_batch_hash(moment, member) for moment in moments)].append(member)
     varied = (members for hashes, members in groups.items() if len({*hashes} - {None}) >= thresholds.SAME_BATCHES)
     members = max(varied, key=len, default=[])
     if len(members) < 2:
