@@ -19,6 +19,7 @@ from tracetui.recording.blocks import NO_ROWS, Block, BlockKind, Damaged, Rows
 MOST_NOTE_BYTES = 128 << 20
 MOST_LANES = 20_000
 _KNOWN_KINDS = frozenset(BlockKind)
+_NEWS = frozenset({BlockKind.NOTES, BlockKind.STACKS, BlockKind.OUTPUT})
 
 
 def _open(path: Path) -> BinaryIO:
@@ -55,8 +56,8 @@ class BlockFile:
         self.damage: dict[int, str] = {}
         """What could not be read, by offset."""
         self.begin = self.end = 0
-        self.changed = 0
-        """When the job last did anything: heartbeats, usage and GPU samples come regardless."""
+        self.last_news = 0
+        """When notes, stacks or output last came. Other blocks come all the time."""
         self.training_offset = 0
         """Where the first training step was declared. Blocks before it count calls."""
         self._offset = len(blocks.FILE_HEADER)
@@ -86,7 +87,7 @@ class BlockFile:
             if block.last < self.end:
                 self.damage[block.offset] = "a block is out of order"
                 continue
-            self.changed = self.changed if self._is_routine(block) else block.last
+            self.last_news = block.last if block.kind in _NEWS else self.last_news
             self.index[block.kind].append(block)
             self.begin, self.end = self.begin or block.first, block.last
             if block.kind == BlockKind.NOTES:
@@ -99,12 +100,6 @@ class BlockFile:
         if self._offset != before and len(self.roster.layout.lanes) > MOST_LANES:
             raise UserError(f"{self.path} has more than {MOST_LANES:,} replicas, which is the limit")
         return self._offset != before
-
-    def _is_routine(self, block: Block) -> bool:
-        if block.kind != BlockKind.SPANS:
-            return block.kind in (BlockKind.GPUS, BlockKind.USAGE, BlockKind.SUMMARY, BlockKind.TOTALS)
-        earlier = self.index[BlockKind.SPANS]
-        return block.first == block.last and bool(earlier) and earlier[-1].items == block.items
 
     def _was_replaced(self) -> bool:
         try:

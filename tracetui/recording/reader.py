@@ -4,7 +4,7 @@ from bisect import bisect_left, bisect_right
 from collections.abc import Callable, Iterator
 from functools import lru_cache, partial
 from operator import attrgetter
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -14,23 +14,18 @@ from tracetui.model.timeline import Ints, Mix, State
 from tracetui.recording import blocks
 from tracetui.recording.block_file import BlockFile
 from tracetui.recording.blocks import NO_ROWS, Block, BlockKind, Rows, joined_rows
+from tracetui.recording.span_cache import SpanCache
 from tracetui.recording.summary import Summary, summary_decoder
 from tracetui.recording.totals import Totals, TrackTotals, totals_decoder
 
 MOST_DETAIL_ROWS = 30_000
 """A window that holds more is drawn from summaries."""
 MOST_DETAIL_BLOCKS = 800
-_CACHED_ROWS = 1 << 18
+_SETTLED = 10 * ev.SECOND
+"""What lies this far back no longer changes as the recording grows."""
 _ONE_DUMP = 700_000
 """Hosts take their stacks a little apart."""
 _written = attrgetter("last")
-
-
-class SpanBlock(NamedTuple):
-    ended: Rows
-    in_flight: Rows
-    steps: Rows
-    """These are among the ended too, but are often wanted alone."""
 
 
 class Recording(BlockFile):
@@ -39,24 +34,17 @@ class Recording(BlockFile):
     def _reset(self) -> None:
         super()._reset()
         self.summary = lru_cache(400)(partial(self._load_struct, summary_decoder))
-        self._span_caches: dict[int, Callable[[Block], SpanBlock]] = {}
+        self.forget_spans()
 
     def forget_spans(self) -> None:
-        """Free the cache, in a recording that is seldom asked."""
-        self._span_caches.clear()
+        """Free the caches, in a recording that is seldom asked."""
+        self._spans = SpanCache(self.index[BlockKind.SPANS], self.rows)
+        self._remembered = lru_cache(16)(lambda work, t, *_: work(t))
 
-    def _span_block(self, number: int) -> SpanBlock:
-        """Blocks differ a thousandfold in size, so each power of two has a cache of its own."""
-        block = self.index[BlockKind.SPANS][number]
-        size = max(block.items, 64).bit_length()
-        if size not in self._span_caches:
-            self._span_caches[size] = lru_cache(max(_CACHED_ROWS >> size, 4))(self._split)
-        return self._span_caches[size](block)
-
-    def _split(self, block: Block) -> SpanBlock:
-        rows = self.rows(block)
-        ended = rows[:, ev.STATUS] < ev.OPEN
-        return SpanBlock(*(timeline.pick(rows, chosen) for chosen in (ended, ~ended, timeline.is_step(rows))))
+    def _remembering[Answer](self, work: Callable[[int], Answer], t: int) -> Answer:
+        """The answer is shared, so it must not be changed."""
+        answer: Answer = self._remembered(work, t, self.roster.layout, t > self.end - _SETTLED and self._offset)
+        return answer
 
     def dumps(self) -> list[list[Block]]:
         """The blocks of each dump of stacks, oldest first."""
@@ -92,8 +80,7 @@ class Recording(BlockFile):
         return self._spans_in(self._covering(t0, t1))
 
     def _spans_in(self, numbers: range) -> Rows:
-        parts = [self._span_block(number) for number in numbers]
-        return joined_rows([*(part.ended for part in parts), *(part.in_flight for part in parts[-1:])])
+        return joined_rows([*self._spans.ended(numbers), *(self._spans.block(last).in_flight for last in numbers[-1:])])
 
     def spans_before(self, t: int, wanted: int) -> Rows:
         """About this many of the latest spans as they stood at `t`, however long ago they ended."""
@@ -103,7 +90,7 @@ class Recording(BlockFile):
             if found >= wanted:
                 break
             if stored[number].first < stored[number].last:  # else it holds open spans alone
-                parts.append(self._span_block(number).ended)
+                parts.append(self._spans.block(number).ended)
                 found += len(parts[-1]) + 1
         return timeline.as_of(joined_rows(parts), t)
 
@@ -112,7 +99,7 @@ class Recording(BlockFile):
         stored = self.index[BlockKind.SPANS]
         for number in range(self._covering(t, t).start, len(stored)):
             if stored[number].first < stored[number].last or number == len(stored) - 1:
-                yield joined_rows(list(self._span_block(number)[:2]))
+                yield joined_rows(self._spans.block(number))
 
     def has_detail(self, t0: int, t1: int) -> bool:
         trimmed = self.roster.trimmed
@@ -149,6 +136,9 @@ class Recording(BlockFile):
 
     def spent_exactly(self, t: int) -> Mix:
         """Time by lane and state up to `t`. Unlike `spent`, it reads the last chapter's spans if they are there."""
+        return self._remembering(self._spent_exactly, t)
+
+    def _spent_exactly(self, t: int) -> Mix:
         summaries = self.index[BlockKind.SUMMARY]
         number = bisect_right(summaries, t, key=_written)
         since = summaries[number - 1].last if number else self.begin
@@ -188,19 +178,24 @@ class Recording(BlockFile):
     def steps_since(self, since: int, t: int, whole_blocks: bool = True) -> Rows:
         """Those in the blocks that cover the stretch, or else only in those that were written within it."""
         stored = self.index[BlockKind.SPANS]
-        numbers = (number for number in self._blocks_since(since, t) if whole_blocks or stored[number].last <= t)
-        return joined_rows([self._span_block(number).steps for number in numbers])
+        numbers = self._blocks_since(since, t)
+        if not whole_blocks:
+            numbers = range(numbers.start, min(numbers.stop, bisect_right(stored, t, key=_written)))
+        return joined_rows([timeline.pick(rows, timeline.is_step(rows)) for rows in self._spans.ended(numbers)])
 
     def totals(self, t: int) -> Totals:
         totals, since = self.stored_totals(t)
         rows = timeline.as_of(self._spans_in(self._blocks_since(since, t)), t)
         number = bisect_right(self.index[BlockKind.SPANS], since, key=_written) - 1
-        earlier = self._span_block(number).ended if number >= 0 and len(rows) else NO_ROWS
+        earlier = self._spans.block(number).ended if number >= 0 and len(rows) else NO_ROWS
         totals.add(rows, joined_rows([timeline.pick(rows, rows[:, ev.STATUS] >= ev.OPEN), earlier]), self.roster, t)
         return totals
 
     def track_totals(self, t: int) -> dict[int, TrackTotals]:
         """The same as `totals(t).tracks`, and much quicker."""
+        return self._remembering(self._track_totals, t)
+
+    def _track_totals(self, t: int) -> dict[int, TrackTotals]:
         totals, since = self.stored_totals(t)
         rows = self._spans_in(self._blocks_since(since, t))
         status = rows[:, ev.STATUS]  # of a copy

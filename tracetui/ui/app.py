@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from functools import partial
 from typing import Any
 
+from textual import events
 from textual.app import App, SystemCommand
 from textual.binding import Binding
 from textual.screen import Screen
@@ -42,6 +43,11 @@ class Viewer(App[None]):
 
     def on_mount(self) -> None:
         self.set_interval(TICK, self.tick)
+
+    async def on_event(self, event: events.Event) -> None:
+        if isinstance(event, events.Key | events.MouseDown | events.MouseScrollUp | events.MouseScrollDown):
+            self.main.pacer.attend()
+        await super().on_event(event)
 
     def on_resize(self) -> None:
         self.main.redraw()

@@ -1,26 +1,46 @@
 """A live viewer shares its machine with the job, so it draws only as often as a small share of a core allows."""
 
 import time
+from collections.abc import Callable
 
 from tracetui.recording.reader import Recording
 
-BUSY_SHARE, IDLE_SHARE = 0.13, 0.015
-LONGEST_WAIT = 2.5
+ATTENDED_SHARE, UNATTENDED_SHARE = 0.13, 0.013
+ATTENTION_LASTS = 10
+"""Seconds after a key or the mouse, in which the user is surely looking."""
+LONGEST_WAIT = 3
 """Seconds."""
+NEWS_AT_ONCE, NEWS_EVERY = 5, 2
+"""So many frames in a row may be drawn out of turn, and then one in so many seconds."""
 
 
 class Pacer:
-    """A limit on how often the screen is drawn."""
+    """A limit on how often the screen is drawn. Steps wait their turn; output, stacks and other news need not."""
 
-    def __init__(self, recording: Recording) -> None:
-        self._recording = recording
-        self._wall = self._cpu = 0.0
-        self._changed = 0
+    def __init__(
+        self,
+        recording: Recording,
+        clock: Callable[[], float] = time.monotonic,
+        cpu_clock: Callable[[], float] = time.process_time,
+    ) -> None:
+        self._recording, self._clock, self._cpu_clock = recording, clock, cpu_clock
+        self._drawn_at = self._drawn_cpu = self._attended_until = self._news_used_until = 0.0
+        self._shown_news = 0
+
+    def attend(self) -> None:
+        self._attended_until = self._clock() + ATTENTION_LASTS
 
     def drawing(self) -> None:
-        self._wall, self._cpu, self._changed = time.monotonic(), time.process_time(), self._recording.changed
+        self._drawn_at, self._drawn_cpu = self._clock(), self._cpu_clock()
+        self._shown_news = self._recording.last_news
 
-    def rested(self, moving: bool) -> bool:
-        """`moving`: the screen changes even if the job does nothing."""
-        share = BUSY_SHARE if moving or self._recording.changed != self._changed else IDLE_SHARE
-        return time.monotonic() - self._wall >= min((time.process_time() - self._cpu) / share, LONGEST_WAIT)
+    def take_turn(self, playing: bool) -> bool:
+        """Whether a screen that is out of date may be drawn now."""
+        now = self._clock()
+        share = ATTENDED_SHARE if playing or now < self._attended_until else UNATTENDED_SHARE
+        if now - self._drawn_at >= min((self._cpu_clock() - self._drawn_cpu) / share, LONGEST_WAIT):
+            return True
+        if self._recording.last_news == self._shown_news or self._news_used_until + NEWS_EVERY > now:
+            return False
+        self._news_used_until = max(self._news_used_until, now - NEWS_AT_ONCE * NEWS_EVERY) + NEWS_EVERY
+        return True

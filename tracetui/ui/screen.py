@@ -57,7 +57,7 @@ class MainScreen(Screen[None]):
         self._header, self._footer = Canvas("header"), Canvas("footer")
         self._tabs, self._prompt = bars.PaneTabs(self._panes, self._choose), Prompt()
         self._split = Split.BOTH
-        self._pacer = Pacer(session.recording)
+        self.pacer = Pacer(session.recording)
         self._stale = self._drawing_soon = False
         self._shown_verdict = 0
         self._shown_selection: object = None
@@ -79,7 +79,7 @@ class MainScreen(Screen[None]):
             self.app.clear_notifications()
             self.notify(profile_text(profile), timeout=_PROFILE_NOTICE_S, markup=False)
         urgent = news or session.no_signal or not session.live
-        if self._stale and (urgent or self._pacer.rested(session.playhead.mode is Mode.PLAYING)):
+        if self._stale and (urgent or self.pacer.take_turn(session.playhead.mode is Mode.PLAYING)):
             self._draw()
 
     def redraw(self) -> None:
@@ -90,7 +90,7 @@ class MainScreen(Screen[None]):
 
     def _draw(self) -> None:
         self._stale = self._drawing_soon = False
-        self._pacer.drawing()
+        self.pacer.drawing()
         session, (width, height) = self.session, self.app.size
         session.fit(self.timeline.cell_count(width))
         self._bring_forward()

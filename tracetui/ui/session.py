@@ -28,7 +28,8 @@ _CELLS_PER_STEP = 14
 _MOST_STEPS = 20.0
 _SMOOTH_WINDOW = 4 * ev.SECOND
 """A shorter one moves too far from one frame to the next to be followed."""
-_MOST_LAG = 2 * ev.SECOND
+_SHORTEST_LAG, _LONGEST_LAG = 2 * ev.SECOND, 10 * ev.SECOND
+"""Figures of the whole run move less, the longer it has been."""
 
 
 def _rounded_up(microseconds: float) -> int:
@@ -81,7 +82,7 @@ class Session:
     def lagging_moment(self) -> Moment:
         """For figures that are too dear to work out for every frame. It catches up once the playhead rests."""
         moment, old = self.moment, self._lagging
-        lag = _MOST_LAG * max(self.playhead.speed, 1)
+        lag = min(max((moment.t - self.recording.begin) // 5, _SHORTEST_LAG), _LONGEST_LAG) * max(self.playhead.speed, 1)
         is_alike = (old.layout, old.running, old.findings) == (moment.layout, moment.running, moment.findings)
         if abs(moment.t - old.t) > lag or not is_alike or old.leader.steps < min(moment.leader.steps, 2):
             self._lagging = moment
