@@ -21,7 +21,7 @@ from tracetui.diagnosis.tracker import FindingTracker
 from tracetui.errors import UserError
 from tracetui.events import types as ev
 from tracetui.model.timeline import State
-from tracetui.recording import blocks, totals
+from tracetui.recording import blocks, span_cache, totals
 from tracetui.recording.blocks import BlockKind
 from tracetui.recording.reader import Recording
 from tracetui.recording.summary import BINS, Summary, summary_decoder
@@ -122,6 +122,26 @@ def test_a_bad_file_gets_one_line_and_exit_code_2(tmp_path, command, content, sa
     done = tracetui(*command, "bad", cwd=tmp_path)
     assert (done.returncode, done.stderr.count("\n"), says in done.stderr) == (2, 1, True)
     assert os.listdir(tmp_path) == ["bad"]
+
+
+def test_a_recording_that_is_followed_answers_as_one_that_is_opened_afresh(tmp_path, monkeypatch):
+    job = Simulated(tmp_path / "growing.ttrace")
+    train(job, 1)
+    followed = Recording(job.path)
+    for round_number in range(12):
+        train(job, 20, steps=3 + 40 * (round_number % 2))
+        followed.refresh()
+        with monkeypatch.context() as patch:
+            patch.setattr(span_cache, "_MANY_BLOCKS", 10**9)
+            fresh = Recording(job.path)
+            times = [fresh.begin + (fresh.end - fresh.begin) * part // 4 for part in (4, 1, 3, 4)]
+            expected = [answers(fresh, t) for t in times]
+        assert [answers(followed, t) for t in times] == expected
+
+
+def answers(recording, t):
+    steps = recording.steps_since((recording.begin + t) // 2, t)
+    return recording.track_totals(t), recording.totals(t), recording.spent_exactly(t).tolist(), steps.tolist()
 
 
 def test_a_folder_a_pipe_and_a_missing_file_are_refused(tmp_path):

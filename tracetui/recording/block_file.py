@@ -76,30 +76,34 @@ class BlockFile:
             self._file.close()
             self._reset()  # it was trimmed
             return True
-        before = self._offset
+        before, spans, row_counts = self._offset, self.index[BlockKind.SPANS], self._row_counts
         for block in blocks.scan(self._file, self._offset, self._kinds):
-            if block.offset != self._offset and self._kinds is None:
-                self.damage[self._offset] = f"{block.offset - self._offset:,} bytes are unreadable"
-            self._offset = block.offset + block.stored_size
-            if block.kind not in _KNOWN_KINDS:
-                self._skip(block, f"skipped blocks of kind {block.kind}, which need a later tracetui")
-                continue
-            if block.last < self.end:
-                self.damage[block.offset] = "a block is out of order"
-                continue
-            self.last_news = block.last if block.kind in _NEWS else self.last_news
-            self.index[block.kind].append(block)
-            self.begin, self.end = self.begin or block.first, block.last
-            if block.kind == BlockKind.NOTES:
-                for event in self._events(block):
-                    self.roster.apply(event)
-                if self.roster.counts_training and not self.training_offset:
-                    self.training_offset = block.offset
-            elif block.kind == BlockKind.SPANS:
-                self._row_counts.append(self._row_counts[-1] + block.items)
+            kind, _, length, items, first, last, _, offset = block
+            if offset != self._offset and self._kinds is None:
+                self.damage[self._offset] = f"{offset - self._offset:,} bytes are unreadable"
+            self._offset = offset + blocks.HEADER_SIZE + length
+            if kind not in _KNOWN_KINDS:
+                self._skip(block, f"skipped blocks of kind {kind}, which need a later tracetui")
+            elif last < self.end:
+                self.damage[offset] = "a block is out of order"
+            else:
+                self.begin, self.end = self.begin or first, last
+                (stored := self.index[kind]).append(block)
+                if stored is spans:
+                    row_counts.append(row_counts[-1] + items)
+                elif kind in _NEWS:
+                    self._take_news(block)
         if self._offset != before and len(self.roster.layout.lanes) > MOST_LANES:
             raise UserError(f"{self.path} has more than {MOST_LANES:,} replicas, which is the limit")
         return self._offset != before
+
+    def _take_news(self, block: Block) -> None:
+        self.last_news = block.last
+        if block.kind == BlockKind.NOTES:
+            for event in self._events(block):
+                self.roster.apply(event)
+            if self.roster.counts_training and not self.training_offset:
+                self.training_offset = block.offset
 
     def _was_replaced(self) -> bool:
         try:

@@ -33,7 +33,7 @@ HEADER_SIZE = _HEADER.size + 4
 _KIND_AND_LENGTH = struct.Struct("<4xB4xI")
 _SOUND_CRC = 0x2144DF1C
 """The CRC-32 of any bytes that end with their own."""
-_SCAN_WINDOW = 8192
+_SCAN_WINDOW = 32 << 10
 _DELTA_CODED = [ev.TRACK, ev.GROUP, ev.INSTANCE, ev.BEGIN]
 _AnyEvent: Any = reduce(or_, ev.EVENT_TYPES)
 _event_decoder = msgspec.msgpack.Decoder(_AnyEvent)
@@ -100,13 +100,13 @@ def pack(kind: BlockKind, number: int, content: bytes, items: int, first: int, l
 
 
 def parse_header(data: bytes, offset: int = 0) -> Block | None:
-    header, checksum = data[: _HEADER.size], data[_HEADER.size : HEADER_SIZE]
-    if len(checksum) < 4 or zlib.crc32(header) != int.from_bytes(checksum, "little"):
+    """Opening a long recording is mostly this, so it takes no more steps than it must."""
+    if len(data) < HEADER_SIZE or zlib.crc32(data[:HEADER_SIZE]) != _SOUND_CRC:
         return None
-    magic, *fields = _HEADER.unpack(header)
-    block = Block._make((*fields, offset))
-    sound = magic == _MAGIC and block.length <= MOST_BLOCK_BYTES and 0 <= block.first <= block.last <= 2**57
-    return block if sound else None
+    magic, kind, number, length, items, first, last, value = _HEADER.unpack_from(data)
+    if magic != _MAGIC or length > MOST_BLOCK_BYTES or not 0 <= first <= last <= 2**57:
+        return None
+    return tuple.__new__(Block, (kind, number, length, items, first, last, value, offset))
 
 
 def unpack(stored: bytes) -> bytes:
@@ -135,26 +135,25 @@ def read_file_header(file: BinaryIO, name: str) -> bytes:
 def scan(file: BinaryIO, offset: int, kinds: Container[int] | None = None) -> Iterator[Block]:
     """Whole blocks from this offset on, of all kinds or of these, stepping over bytes that are no block."""
     size = file.seek(0, 2)
-    window, start = b"", offset
-    while offset + HEADER_SIZE <= size:
-        if offset + HEADER_SIZE > start + len(window):
-            start = file.seek(offset)
-            window = file.read(_SCAN_WINDOW)
-        header = window[offset - start : offset - start + HEADER_SIZE]
+    window, start, stop = b"", offset, offset
+    while (header_end := offset + HEADER_SIZE) <= size:
+        if header_end > stop:
+            start, window = file.seek(offset), file.read(_SCAN_WINDOW)
+            stop = start + len(window)
+        header = window[offset - start : header_end - start]
         if kinds and zlib.crc32(header) == _SOUND_CRC:
             kind, length = _KIND_AND_LENGTH.unpack_from(header)
             if kind not in kinds:
-                offset += HEADER_SIZE + length
+                offset = header_end + length
                 continue
         block = parse_header(header, offset)
         if block is None:
             found = window.find(_MAGIC, offset - start + 1)
-            offset = start + found if found >= 0 else max(start + len(window) - len(_MAGIC), offset + 1)
-        elif offset + block.stored_size > size:
+            offset = start + found if found >= 0 else max(stop - len(_MAGIC), offset + 1)
+        elif (offset := header_end + block.length) > size:
             return
         else:
             yield block
-            offset += block.stored_size
 
 
 def read_stored(file: BinaryIO, block: Block) -> bytes:

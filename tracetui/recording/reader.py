@@ -198,6 +198,8 @@ class Recording(BlockFile):
     def _track_totals(self, t: int) -> dict[int, TrackTotals]:
         totals, since = self.stored_totals(t)
         rows = self._spans_in(self._blocks_since(since, t))
+        if not len(rows):
+            return totals.tracks
         status = rows[:, ev.STATUS]  # of a copy
         status[rows[:, ev.END] > t] = ev.OPEN
         totals.add_steps(rows)

@@ -25,7 +25,7 @@ class SpanCache:
     def __init__(self, stored: list[Block], read: Callable[[Block], Rows]) -> None:
         self._stored, self._read = stored, read
         self._caches: dict[int, Callable[[Block], SpanBlock]] = {}
-        # A followed recording has hundreds of small blocks to a chapter, and joining them anew would take most of a frame.
+        # A live chapter has hundreds of small blocks, and joining them anew would take most of a frame.
         self._joined, self._first, self._offsets = NO_ROWS, 0, [0]
 
     def block(self, number: int) -> SpanBlock:

@@ -74,6 +74,7 @@ class PaneTabs(Tabs, can_focus=False):
 
     def __init__(self, panes: Sequence[Pane], choose: Callable[[Pane], object]) -> None:
         self._choose = choose
+        self._drawn: object = None
         self.tab_of = {pane: Tab(pane.title, id=type(pane).__name__) for pane in panes}
         super().__init__(*self.tab_of.values())
 
@@ -83,6 +84,9 @@ class PaneTabs(Tabs, can_focus=False):
 
     def draw(self, keys: Mapping[Pane, str], chosen: Pane, width: int) -> None:
         """`keys` has the panes that are available."""
+        if self._drawn == (keys, chosen, width):
+            return
+        self._drawn = keys, chosen, width
         with_keys = sum(len(f" 1 {pane.title} ") for pane in keys) <= width
         self.set_class(sum(len(f" {pane.title} ") for pane in keys) > width, "tight")
         for pane, tab in self.tab_of.items():

@@ -36,7 +36,7 @@ class Canvas(Widget):
         super().__init__(id=id)
         self.auto_links = False
         self._lines: list[Line] = []
-        self._base = Style()
+        self._base, self._width = Style(), 0
 
     def show(self, lines: Iterable[Text | Line]) -> None:
         old, self._lines = self._lines, [segments(line) if isinstance(line, Text) else line for line in lines]
@@ -46,10 +46,9 @@ class Canvas(Widget):
             self.refresh(*changed)
 
     def render_lines(self, crop: Region) -> list[Strip]:
-        self._base = self.rich_style  # too slow to look up for every line
+        self._base, self._width = self.rich_style, self.size.width  # too slow to look up for every line
         return super().render_lines(crop)
 
     def render_line(self, y: int) -> Strip:
-        base = self._base
         line = self._lines[y] if y < len(self._lines) else []
-        return Strip(Segment.apply_style(line, base)).adjust_cell_length(self.size.width, base)
+        return Strip(Segment.apply_style(line, self._base)).adjust_cell_length(self._width, self._base)

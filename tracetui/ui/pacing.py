@@ -11,7 +11,7 @@ ATTENTION_LASTS = 10
 LONGEST_WAIT = 3
 """Seconds."""
 NEWS_AT_ONCE, NEWS_EVERY = 5, 2
-"""So many frames in a row may be drawn out of turn, and then one in so many seconds."""
+"""So much news in a row is drawn at once, and then a piece in so many seconds, since some jobs print all the time."""
 
 
 class Pacer:
@@ -31,16 +31,16 @@ class Pacer:
         self._attended_until = self._clock() + ATTENTION_LASTS
 
     def drawing(self) -> None:
-        self._drawn_at, self._drawn_cpu = self._clock(), self._cpu_clock()
-        self._shown_news = self._recording.last_news
+        now = self._drawn_at = self._clock()
+        self._drawn_cpu = self._cpu_clock()
+        if self._recording.last_news != self._shown_news:
+            self._shown_news = self._recording.last_news
+            self._news_used_until = min(max(self._news_used_until, now - NEWS_AT_ONCE * NEWS_EVERY) + NEWS_EVERY, now)
 
-    def take_turn(self, playing: bool) -> bool:
+    def is_due(self, playing: bool) -> bool:
         """Whether a screen that is out of date may be drawn now."""
         now = self._clock()
-        share = ATTENDED_SHARE if playing or now < self._attended_until else UNATTENDED_SHARE
-        if now - self._drawn_at >= min((self._cpu_clock() - self._drawn_cpu) / share, LONGEST_WAIT):
+        if self._recording.last_news != self._shown_news and self._news_used_until + NEWS_EVERY <= now:
             return True
-        if self._recording.last_news == self._shown_news or self._news_used_until + NEWS_EVERY > now:
-            return False
-        self._news_used_until = max(self._news_used_until, now - NEWS_AT_ONCE * NEWS_EVERY) + NEWS_EVERY
-        return True
+        share = ATTENDED_SHARE if playing or now < self._attended_until else UNATTENDED_SHARE
+        return now - self._drawn_at >= min((self._cpu_clock() - self._drawn_cpu) / share, LONGEST_WAIT)

@@ -79,7 +79,7 @@ class MainScreen(Screen[None]):
             self.app.clear_notifications()
             self.notify(profile_text(profile), timeout=_PROFILE_NOTICE_S, markup=False)
         urgent = news or session.no_signal or not session.live
-        if self._stale and (urgent or self.pacer.take_turn(session.playhead.mode is Mode.PLAYING)):
+        if self._stale and (urgent or self.pacer.is_due(session.playhead.mode is Mode.PLAYING)):
             self._draw()
 
     def redraw(self) -> None:

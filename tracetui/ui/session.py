@@ -82,9 +82,10 @@ class Session:
     def lagging_moment(self) -> Moment:
         """For figures that are too dear to work out for every frame. It catches up once the playhead rests."""
         moment, old = self.moment, self._lagging
-        lag = min(max((moment.t - self.recording.begin) // 5, _SHORTEST_LAG), _LONGEST_LAG) * max(self.playhead.speed, 1)
+        lag = min(max((moment.t - self.recording.begin) // 5, _SHORTEST_LAG), _LONGEST_LAG)
         is_alike = (old.layout, old.running, old.findings) == (moment.layout, moment.running, moment.findings)
-        if abs(moment.t - old.t) > lag or not is_alike or old.leader.steps < min(moment.leader.steps, 2):
+        has_begun = old.leader.steps < min(moment.leader.steps, 2)
+        if abs(moment.t - old.t) > lag * max(self.playhead.speed, 1) or not is_alike or has_begun:
             self._lagging = moment
         return self._lagging
 

@@ -18,6 +18,7 @@ _LEAST_TIME = 5 * ev.SECOND
 _LEAST_STEPS = 10
 _GRID = 2 * ev.SECOND
 """A stretch ends on a multiple of this, so that the shares are not worked out again for every frame."""
+_YOUNG = 30 * ev.SECOND
 _LOST = [State.WAIT, State.TRANSFER, State.INPUT, State.PYTHON, State.TRACING, State.SAVING]
 
 
@@ -66,7 +67,7 @@ def _by_shares(moment: Moment) -> Loss | None:
     leader = moment.leader
     began, ended = moment.first_step, leader.last_step
     if not moment.has_happened(moment.roster.finished):
-        ended -= ended % _GRID
+        ended -= ended % (_GRID if ended - began < _YOUNG else 5 * _GRID)
         stalls = (finding.cleared or 0 for finding in moment.findings if finding.severity != Severity.NOTE)
         began = max(began, ended - _LATELY, *stalls)
     if leader.steps < _LEAST_STEPS or ended - began < _LEAST_TIME:

@@ -1,6 +1,13 @@
 """Highlighted lines of the user's program. They come from the recording, never from the disk."""
 
+import builtins
+import io
+import keyword
+import re
 import textwrap
+import tokenize
+import warnings
+from contextlib import suppress
 from functools import lru_cache
 
 from rich.text import Text
@@ -10,21 +17,33 @@ from tracetui.events import types as ev
 from tracetui.model.roster import Roster
 from tracetui.views.text import MUTED, PLACE, fitted, joined, plain
 
-_COLOURS = {"Keyword": "magenta", "Word": "magenta", "String": "green", "Number": "yellow", "Comment": MUTED}
-_COLOURS |= {"Builtin": "blue", "Function": "blue", "Class": "blue", "Decorator": "blue"}
 _LONGEST_LINE = 300
+_BUILT_IN = frozenset({"self", "cls", *(name for name in vars(builtins) if name.islower() and name[0] != "_")})
+_DECORATOR = re.compile(r"\s*@[\w.]+")
 
 
 @lru_cache(2048)
 def code(line: str) -> Text:
-    # Pygments is slow to load, and a healthy job's first screen has no source.
-    from pygments.lexers.python import PythonLexer  # type: ignore[import-untyped]
-
-    text = plain(line[:_LONGEST_LINE])
-    for start, token, value in PythonLexer().get_tokens_unprocessed(text.plain):
-        if colour := next((_COLOURS[part] for part in token if part in _COLOURS), None):
-            text.stylize(colour, start, start + len(value))
+    """By Python's own tokenizer, since a highlighting library takes a tenth of the first paint to load."""
+    text, previous = plain(line[:_LONGEST_LINE]), ""
+    # A line may be part of a statement, or of a string. What comes before the tokenizer gives up is coloured.
+    with suppress(tokenize.TokenError, SyntaxError, ValueError), warnings.catch_warnings(action="ignore"):
+        for token in tokenize.generate_tokens(io.StringIO(text.plain).readline):
+            if colour := _colour(token, previous):
+                text.stylize(colour, token.start[1], token.end[1])
+            previous = token.string
+    if decorator := _DECORATOR.match(text.plain):
+        text.stylize("blue", text.plain.index("@"), decorator.end())
     return text
+
+
+def _colour(token: tokenize.TokenInfo, previous: str) -> str:
+    if token.type != tokenize.NAME:
+        kind = tokenize.tok_name[token.type]
+        return "green" if "STRING" in kind else {"NUMBER": "yellow", "COMMENT": MUTED}.get(kind, "")
+    if keyword.iskeyword(token.string):
+        return "magenta"
+    return "blue" if previous in ("def", "class") or (token.string in _BUILT_IN and previous != ".") else ""
 
 
 def located(frame: ev.Frame) -> Text:

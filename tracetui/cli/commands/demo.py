@@ -32,7 +32,7 @@ def demo(chosen: demos.Demo, headless: bool, record: str | None, kill_after: flo
 
 
 def _show_sample(chosen: demos.Demo, headless: bool) -> int:
-    from tracetui.cli.commands.files import report
+    from tracetui.cli.commands.report import report
     from tracetui.cli.commands.view import replay
 
     if headless:

@@ -6,7 +6,6 @@ from pathlib import Path
 
 from tracetui import ui
 from tracetui.cli.commands.files import open_files
-from tracetui.cli.commands.running import open_at_hub
 from tracetui.cli.terminal import has_terminal
 from tracetui.diagnosis import wording
 from tracetui.errors import UserError
@@ -16,7 +15,6 @@ from tracetui.job.control import LocalControl, find_job
 from tracetui.job.settings import Settings
 from tracetui.recording.reader import Recording
 from tracetui.views.profile import profile_text, saved
-from tracetui.views.run_list import newest_run
 from tracetui.views.verdict import verdict_text
 
 
@@ -66,6 +64,8 @@ def attach(name: str | None, at_hub: str | None) -> None:
 
 
 def _attach_to_hub(address: str, job: str | None) -> None:
+    from tracetui.cli.commands.running import open_at_hub
+
     with open_at_hub(address, job) as (recording, control):
         _need_terminal()
         ui.watch(recording, control)
@@ -73,8 +73,7 @@ def _attach_to_hub(address: str, job: str | None) -> None:
 
 
 def replay(files: list[Path]) -> None:
-    files = files or newest_run()
     recording = open_files(files)
     _need_terminal()
     ui.watch(recording)
-    _leave_behind(recording, f"Recording: {shlex.join(map(paths.shown, files))}")
+    _leave_behind(recording, f"Recording: {shlex.join(map(paths.shown, recording.files))}")
