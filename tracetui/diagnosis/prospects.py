@@ -31,6 +31,9 @@ def is_at_work(job: Snapshot, member: Member) -> bool:
     """Whether what it does will end by itself, however long others wait for it."""
     if job.starved(member):
         return True
+    has_busy_children = member.vitals and member.vitals.children_busy
+    if not (has_busy_children or job.computes(member) or job.inside(member, SiteKind.IMPORT, SiteKind.TRACE)):
+        return False  # without reading its stacks, which takes seconds for thousands of members
     occupation = occupation_of(job, member)
     if occupation.kind in (Kind.IMPORTING, Kind.TRACING):
         return job.busy(member) or occupation.blocker == Kind.SLEEP or _awaits_working_child(job, occupation)

@@ -42,6 +42,10 @@ class Collective:
         return [Span._make(row) for row in self.rows.values() if row[ev.STATUS] != ev.SKIPPED]
 
     @property
+    def has_arrivals(self) -> bool:
+        return any(row[ev.STATUS] != ev.SKIPPED for row in self.rows.values())
+
+    @property
     def began(self) -> int:
         return min((row[ev.BEGIN] for row in self.rows.values() if row[ev.STATUS] != ev.SKIPPED), default=0)
 

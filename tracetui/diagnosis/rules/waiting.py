@@ -71,7 +71,7 @@ class Leaderless(CollectiveFact):
 
 
 def stuck_collective(job: Snapshot) -> Iterator[CollectiveFact]:
-    pending = [collective for collective in job.pending[: thresholds.MOST_PENDING] if collective.spans]
+    pending = [collective for collective in job.pending[: thresholds.MOST_PENDING] if collective.has_arrivals]
     if not pending or job.now - pending[0].began < min(thresholds.SETTLED, job.stall_after or thresholds.SETTLED):
         return
     missing = {collective: job.missing(collective.spans) for collective in pending}
