@@ -1,11 +1,13 @@
-"""A real hub, and simulated collectors that each have a connection and speak the real protocol."""
+"""A real hub, with thousands of simulated collectors: while they start, while they train, and when one fails."""
 
 import os
 import resource
 import secrets
 import subprocess
+import sys
 import tempfile
 import time
+from contextlib import contextmanager
 from pathlib import Path
 
 import msgspec
@@ -13,133 +15,126 @@ import psutil
 import zmq
 
 from benchmarks.running import TRACETUI, cpu_seconds, show
-from tracetui.analysis.engine import FLUSH_PERIOD
-from tracetui.analysis.identity import Claim
+from benchmarks.simulated_collectors import COLLECTIVES, Collector, Job
+from tracetui.diagnosis.thresholds import STALL_FLOOR
 from tracetui.events import types as ev
-from tracetui.hub import protocol
 from tracetui.job.launch import local_cluster
-from tracetui.recording import blocks
-from tracetui.recording.blocks import BlockKind
 from tracetui.recording.reader import Recording
 
 KEY = secrets.token_hex(32)
-PERIOD, COLLECTIVES = ev.SECOND // 5, 4
-HEALTHY_S = 40
-GROUP = 1 << 32 | 1
+TICK_S = 0.1
+WARM_UP_S = 15
+"""Variables are read often in the first steps."""
+PATIENCE_S = 120
 
 
-class Collector:
-    def __init__(self, index, address, cluster):
-        self.endpoint = protocol.Endpoint(address, KEY.encode())
-        self.index, self.steps, self.number, self.acknowledged, self.revision = index, 0, 0, 0, 0
-        self.queued, self.findings, self.awaited = [], [], False
-        task, now = f"worker:{index}", ev.now()
-        self.claim = Claim(1, index + 1, f"node-{index}", [], "", cluster, [task], True, now, now, 0, False)
-        own = {"t": ev.now(), "process": index + 1}
-        self.note(
-            ev.Process(**own, host=f"node-{index}", pid=100, traced=True),
-            ev.Task(**own, name=task, cluster=cluster, role="member"),
-            ev.Strategy(**own, name="MultiWorkerMirroredStrategy", replicas={"CPU:0": index}),
-            ev.Track(**own, id=index + 1, device="CPU:0"),
-            ev.Site(t=0, id=1, kind="call", devices=("CPU:0",)),
-            *(ev.Site(t=0, id=2 + n, kind="all-reduce", size=len(cluster), traced=True) for n in range(COLLECTIVES)),
-        )
+class Cluster:
+    def __init__(self, hub, address, workers):
+        self.hub, self.job = hub, Job(workers)
+        self.collectors = [Collector(self.job, n, address, KEY.encode()) for n in range(workers)]
 
-    def _queue(self, kind, content, items):
-        self.number += 1
-        self.queued.append((self.number, blocks.pack(kind, self.number, content, items, ev.now(), ev.now())))
+    def tick(self):
+        """Each collector once, spread over the tick."""
+        began = time.monotonic()
+        for position, collector in enumerate(self.collectors):
+            if position % 64 == 0:
+                time.sleep(max(began + TICK_S * position / len(self.collectors) - time.monotonic(), 0))
+            collector.tick()
+        time.sleep(max(began + TICK_S - time.monotonic(), 0))
 
-    def note(self, *events):
-        self._queue(BlockKind.NOTES, msgspec.msgpack.encode(events), len(events))
+    def run_until(self, condition):
+        deadline = time.monotonic() + PATIENCE_S
+        while not condition():
+            assert time.monotonic() < deadline, "the hub does not get there"
+            self.tick()
 
-    def train(self, began, steps, waits):
-        rows, track = [], self.index + 1
-        for step in range(self.steps, steps + waits):
-            t = began + step * PERIOD
-            for n in range(COLLECTIVES if step < steps else 1):
-                arrival = t + 40_000 * (n + 1) + (self.index * 7919 + step) % 900
-                end = (t + 40_000 * (n + 1) + 5000, ev.DONE) if step < steps else (0, ev.OPEN)
-                rows.append((track, 2 + n, GROUP, step * COLLECTIVES + n, 0, arrival, arrival, *end))
-            rows.append((track, 1, 0, 1, ev.STEP, t, 0, *((t + 170_000, ev.DONE) if step < steps else (0, ev.OPEN))))
-        self.steps = steps
-        self._queue(BlockKind.SPANS, blocks.encode_rows(blocks.to_rows(rows)), len(rows))
+    def load(self, seconds):
+        """A hub that has fallen behind has yet to do some of the work, so the lag is part of the figure."""
+        began, used, lag = time.monotonic(), cpu_seconds(self.hub), 0
+        while time.monotonic() - began < seconds:
+            self.tick()
+            lag = max(lag, *(collector.lag() for collector in self.collectors[::32]))
+        share = (cpu_seconds(self.hub) - used) / (time.monotonic() - began)
+        return f"{share:.0%} of a core, lag {lag / ev.SECOND:.1f} s"
 
-    def exchange(self):
-        while received := self.endpoint.receive():
-            reply = received[1]
-            self.acknowledged, self.awaited = reply.acknowledged, self.awaited and not reply.echo
-            if reply.claim_number:
-                self.claim = None
-            if reply.findings:
-                self.revision, self.findings = reply.revision, reply.findings
-        self.queued = [entry for entry in self.queued if entry[0] > self.acknowledged]
-        if not self.awaited:
-            data, host = b"".join(stored for _, stored in self.queued), f"node-{self.index}"
-            upload = protocol.Upload(
-                self.index + 1,
-                host,
-                ev.now(),
-                0,
-                500,
-                self.acknowledged,
-                data,
-                True,
-                self.claim,
-                1,
-                revision=self.revision,
-            )
-            self.awaited = self.endpoint.send(upload)
+    def set_up(self):
+        for step in (Collector.start, Collector.form_cluster):
+            for collector in self.collectors:
+                step(collector)
+            self.tick()
+            self.run_until(lambda: all(c.reply.judging and c.reply.acknowledged for c in self.collectors))
+
+    def standing(self):
+        """The findings that a worker has been told of."""
+        told = self.collectors[0].findings
+        return list(filter(ev.stands, msgspec.msgpack.decode(told, type=list[ev.Finding]))) if told else []
+
+    def time_to_name(self, culprit, kind, since):
+        self.run_until(self.standing)
+        took, finding = (ev.now() - since) / ev.SECOND, self.standing()[0]
+        assert (finding.kind, [party.worker for party in finding.culprits]) == (kind, [culprit.task]), finding.summary
+        return took
 
 
-def _round(collectors, act):
-    """Each collector flushes once, spread over one flush period."""
-    began = time.monotonic()
-    for position, collector in enumerate(collectors):
-        if position % 32 == 0:
-            time.sleep(max(began + FLUSH_PERIOD / 1e6 * position / len(collectors) - time.monotonic(), 0))
-        act(collector)
-        collector.exchange()
-
-
-def _drive(hub, path, address, workers):
-    cluster = {f"worker:{n}": f"node-{n}:2222" for n in range(workers)}
-    collectors = [Collector(n, address, cluster) for n in range(workers)]
-    while not all(collector.acknowledged for collector in collectors):
-        _round(collectors, lambda collector: None)
-    began, used, backlog = ev.now(), cpu_seconds(hub), 0
-    while ev.now() - began < HEALTHY_S * ev.SECOND:
-        _round(collectors, lambda collector: collector.train(began, (ev.now() - began) // PERIOD, waits=True))
-        backlog = max(backlog, *(len(collector.queued) for collector in collectors))
-    show(
-        f"hub, {workers:,} workers: CPU",
-        f"{(cpu_seconds(hub) - used) / (ev.now() - began) * 1e6:.0%} of a core",
-        "keeps up",
-    )
-    show("  most flushes that one collector had queued", str(backlog))
-    last, died, dead = (ev.now() - began) // PERIOD, ev.now(), collectors[workers * 2 // 3]
-    dead.train(began, last, waits=False)
-    dead.note(ev.Exited(t=died, process=dead.index + 1, code=-9))
-    dead.exchange()
-    recording = Recording(path)
-    while not (standing := list(filter(ev.stands, recording.roster.findings()))):
-        _round(collectors, lambda collector: collector.train(began, last, waits=collector is not dead))
-        recording.refresh()
-    assert [party.worker for party in standing[0].culprits] == [f"worker:{dead.index}"], standing[0].summary
-    show("  from a worker's death until it is named", f"{(ev.now() - died) / 1e6:.1f} s", "3 s")
-    show("  memory", f"{hub.memory_info().rss / 1e6:.0f} MB", "1 GB")
-    for collector in collectors:
+@contextmanager
+def _cluster(workers, path):
+    address = msgspec.json.decode(local_cluster(1)["worker:0"]["TF_CONFIG"])["cluster"]["worker"][0]
+    command = [*TRACETUI, "hub", "--listen", address, "--record", path]
+    with subprocess.Popen(command, env=os.environ | {"TRACETUI_KEY": KEY}, stderr=subprocess.DEVNULL) as hub:
+        try:
+            cluster = Cluster(psutil.Process(hub.pid), address, workers)
+            yield cluster
+        finally:
+            hub.terminate()
+    for collector in cluster.collectors:
         collector.endpoint.close()
 
 
-def main(workers=1024):
+def _check_counts(path, job):
+    recording, steps = Recording(path), job.steps(job.halted)
+    totals = recording.totals(recording.end).tracks
+    counts = [(totals[track].steps, totals[track].collectives) for track in recording.roster.layout.lane_of]
+    assert counts == [(steps, steps * COLLECTIVES)] * len(job.cluster), set(counts)
+
+
+def _measure(cluster, seconds):
+    workers, job = len(cluster.collectors), cluster.job
+    began = time.monotonic()
+    cluster.set_up()
+    took = f"{time.monotonic() - began:.0f} s, {cpu_seconds(cluster.hub):.0f} s of CPU"
+    show(f"hub, {workers:,} workers: set-up", took)
+    job.train(WARM_UP_S + seconds + 3 * PATIENCE_S)
+    show(f"  CPU in the first {WARM_UP_S} s", cluster.load(WARM_UP_S))
+    show("  CPU after that", cluster.load(seconds), "one core, lag under 2 s")
+    assert not cluster.standing(), cluster.standing()[0].summary
+
+    stuck = cluster.collectors[workers * 2 // 3]
+    took = cluster.time_to_name(stuck, "absent-member", job.halt(stuck.index) + STALL_FLOOR)
+    show(f"  a stuck worker is named, after the {STALL_FLOOR // ev.SECOND} s that make a stall", f"{took:.1f} s", "3 s")
+    show("  CPU while it hangs", cluster.load(10))
+    job.resume()
+    cluster.run_until(lambda: not cluster.standing())
+    cluster.load(5)
+
+    dead = cluster.collectors[workers // 3]
+    job.halt(dead.index)
+    cluster.run_until(lambda: ev.now() > job.halted)
+    dead.die()
+    show("  a dead worker is named after", f"{cluster.time_to_name(dead, 'worker-killed', ev.now()):.1f} s", "3 s")
+    cluster.load(2)
+    peak = next(line for line in Path(f"/proc/{cluster.hub.pid}/status").read_text().splitlines() if "VmHWM" in line)
+    show("  most memory", f"{int(peak.split()[1]) * 1024 / 1e6:.0f} MB", "1 GB")
+
+
+def main(workers=4096, seconds=40):
     resource.setrlimit(resource.RLIMIT_NOFILE, (resource.getrlimit(resource.RLIMIT_NOFILE)[1],) * 2)
     zmq.Context.instance().max_sockets = 4 * workers
-    address = msgspec.json.decode(local_cluster(1)["worker:0"]["TF_CONFIG"])["cluster"]["worker"][0]
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder) / "hub.ttrace"
-        command = [*TRACETUI, "hub", "--listen", address, "--record", path]
-        with subprocess.Popen(command, env=os.environ | {"TRACETUI_KEY": KEY}, stderr=subprocess.DEVNULL) as hub:
-            try:
-                _drive(psutil.Process(hub.pid), path, address, workers)
-            finally:
-                hub.terminate()
+        with _cluster(workers, path) as cluster:
+            _measure(cluster, seconds)
+        _check_counts(path, cluster.job)
+
+
+if __name__ == "__main__":
+    main(*map(int, sys.argv[1:]))

@@ -3,23 +3,26 @@
 import os
 import signal
 import sys
+from contextlib import closing
 
 import msgspec
 import numpy as np
 import pytest
 import zmq
-from harness import STRONG_KEY, TRACETUI, counts, free_ports, report, tracetui
+from harness import STRONG_KEY, TRACETUI, counts, free_ports, report, tracetui, wait_until
 from hypothesis import given
 from hypothesis import strategies as st
 from msgspec.structs import replace
 from simulated import Simulated, blamed
 
 from tracetui.analysis import identity
+from tracetui.analysis.engine import FLUSH_PERIOD
 from tracetui.analysis.opening import open_recordings
+from tracetui.diagnosis import thresholds
 from tracetui.errors import UserError
 from tracetui.events import types as ev
 from tracetui.events.types import SECOND
-from tracetui.hub import protocol
+from tracetui.hub import endpoint, protocol
 from tracetui.hub.client import HubClient
 from tracetui.hub.viewer_client import HubControl
 from tracetui.model.timeline import State
@@ -115,7 +118,7 @@ def test_a_client_that_knows_only_the_hubs_public_key_is_refused(jobs, address):
     hub = start_hub(jobs, address)
     with zmq.Context.instance().socket(zmq.DEALER) as client:
         client.curve_publickey, client.curve_secretkey = zmq.curve_keypair()
-        client.curve_serverkey, client.linger = zmq.curve_public(protocol._secrets(KEY)[0]), 0
+        client.curve_serverkey, client.linger = zmq.curve_public(endpoint._secrets(KEY)[0]), 0
         client.connect(f"tcp://{address}")
         client.send(protocol.encode(protocol.Watch(0)))
         hub.wait(lambda: "wrong key" in hub.stderr)
@@ -304,18 +307,49 @@ def test_a_stopped_hubs_blocked_time_is_dropped_and_does_not_grow_while_the_job_
     hub.wait(pumping(hosts, recovered))
 
 
+def test_a_hub_that_is_behind_gets_no_second_copy_of_an_upload_and_one_that_lost_it_does(jobs, address):
+    hub, host, uploads = endpoint.Endpoint(address, KEY, serve=True), Host(jobs.folder, 0, address), []
+
+    def serve(answers):
+        host.pump()
+        while received := hub.receive():
+            route, upload = received
+            uploads.append(upload)
+            if answers(upload):
+                hub.send(protocol.Reply(ev.now(), upload.sent, upload.claim_number, job=1, attempt=1), route)
+
+    with closing(hub):
+        wait_until(lambda: (serve(lambda upload: not upload.blocks), any(upload.blocks for upload in uploads))[1])
+        uploads.clear()
+        wait_until(lambda: (serve(lambda upload: False), uploads)[1])
+        assert [(upload.blocks, upload.caught_up) for upload in uploads] == [(b"", False)]
+        wait_until(lambda: (serve(lambda upload: True), uploads[-1].blocks)[1])
+        assert uploads[-1].after == 0
+
+
+def test_the_hosts_of_a_large_job_are_asked_to_write_less_often_and_still_get_the_verdict(jobs, address):
+    large = "import tracetui.hub.attempt as h, tracetui.cli.app as a; h._PERIOD_A_PEER = 10**6; a.main()"
+    command = [sys.executable, "-c", large, "hub", "--listen", address, "--stall-after", 1]
+    hub = jobs.start(command, env={"TRACETUI_KEY": KEY.decode()})
+    hosts = [Host(jobs.folder, index, address) for index in range(2)]
+    hosts[0].hang()
+    hub.wait(pumping(hosts, lambda: hosts[1].hub_client.findings))
+    assert blamed(hosts[1].hub_client.findings[0]) == ["worker:1"]
+    assert all(FLUSH_PERIOD < host.engine.flush_period < thresholds.SETTLED for host in hosts)
+
+
 def test_a_hub_that_reads_nothing_outlives_a_host_that_fills_its_queue_and_leaves(jobs, address):
     stalled = f"""
 import os, time
-from tracetui.hub import protocol
-hub = protocol.Endpoint({address!r}, {KEY!r}, serve=True)
+from tracetui.hub import endpoint
+hub = endpoint.Endpoint({address!r}, {KEY!r}, serve=True)
 while not os.path.exists("read"):
     time.sleep(0.05)
 while hub.receive():
     pass
 hub.close()
 """
-    hub, host = jobs.start([sys.executable, "-c", stalled]), protocol.Endpoint(address, KEY)
+    hub, host = jobs.start([sys.executable, "-c", stalled]), endpoint.Endpoint(address, KEY)
     upload = protocol.Upload(1, "node", 1, blocks=bytes(1 << 20))
     hub.wait(lambda: host.send(upload))
     hub.wait(lambda: not host.socket.poll(500, zmq.POLLOUT) or not host.send(upload))

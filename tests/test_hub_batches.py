@@ -74,3 +74,17 @@ def test_collectives_that_never_get_all_their_members_are_forgotten_without_any_
     assert len(model.collectives) <= 500 and model.histories[1].collectives == 5000
     model.settle()
     assert [(collective.key, collective.site) for collective in model.pending()] == [((GROUP, 99, 0), REDUCE)]
+
+
+def test_a_very_large_job_follows_every_reading_of_a_leak_and_few_of_steady_memory(tmp_path):
+    job = Simulated(tmp_path / "hub.ttrace", 4096, local=[0, 1])
+    job.add(*(ev.Process(t=job.now, process=n, host=f"node-{n}", pid=1) for n in range(3, 4097)))
+    model, followed = job.engine.model, {1: set(), 2: set()}
+    for number in range(30):
+        job.steps(10, compute=199_000)
+        for process, memory in {1: 1 << 30, 2: (1 << 30) + (number << 26)}.items():
+            job.add(ev.Usage(t=job.now, process=process, cpu=100, memory=memory, anonymous=memory))
+            if latest := model.memory[process].latest:
+                followed[process].add(latest.t)
+    assert (len(followed[1]), len(followed[2])) == (4, 29)
+    assert (model.memory[1].growth, model.memory[2].growth.per_step) == (None, (1 << 26) / 10)

@@ -22,6 +22,16 @@ def decode_spec(encoded: bytes) -> dict[str, str]:
     return spec
 
 
+def pack_spec(spec: dict[str, str]) -> bytes:
+    """For a claim, in a twentieth of the bytes."""
+    return blocks.pack(blocks.BlockKind.NOTES, 0, msgspec.msgpack.encode(spec), 1, 0, 0)
+
+
+@lru_cache(8)
+def unpack_spec(packed: bytes) -> dict[str, str]:
+    return decode_spec(blocks.unpack(packed))
+
+
 def decode_events(content: bytes) -> list[ev.Event]:
     """As `blocks.decode_events`, with large specs from `decode_spec`."""
     if len(content) > _LARGE_BYTES and b"cluster" in content:

@@ -6,7 +6,8 @@ docs/clusters.md has the rules.
 """
 
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import lru_cache
 from itertools import combinations
@@ -69,9 +70,15 @@ def _short(host: str) -> str:
 
 def first_task(cluster: dict[str, str]) -> str:
     """The one that every task's spec has, a sparse one too."""
-    servers = [task for task in cluster if task.startswith("ps:")]
-    trainers = [task for task in cluster if not is_evaluator(task)]
-    return min(servers or trainers or cluster, key=natural)
+    return _first_of(tuple(cluster))
+
+
+@lru_cache(4)
+def _first_of(tasks: tuple[str, ...]) -> str:
+    """A collector asks at every tick, and its cluster may have thousands."""
+    servers = [task for task in tasks if task.startswith("ps:")]
+    trainers = [task for task in tasks if not is_evaluator(task)]
+    return min(servers or trainers or tasks, key=natural)
 
 
 def _anchor(cluster: dict[str, str]) -> tuple[str, str]:
@@ -157,8 +164,8 @@ class Claimant:
         host, port = split_address(self.claim.cluster.get(task, ""))
         return host or self.claim.host, port
 
-    def listed(self) -> list[tuple[str, str]]:
-        return list(map(self.address, self.claim.cluster))
+    def listed(self) -> Iterator[tuple[str, str]]:
+        return map(self.address, self.claim.cluster)
 
     def own(self) -> list[tuple[str, str]]:
         """Each way in which a peer might spell the addresses of its tasks."""
@@ -205,17 +212,38 @@ class Attempt:
     job: int
     id: int
     claimants: list[Claimant] = field(default_factory=list)
+    _by_task: dict[str, list[Claimant]] = field(default_factory=dict)
+    """Whoever has claimed it at some time."""
     _listed: Addresses = field(default_factory=Addresses)
     _own: Addresses = field(default_factory=Addresses)
+    _listed_spec: dict[str, str] | None = None
+    """The latest that means the same on every host, so that listing it again would add nothing."""
 
     def add(self, claimant: Claimant) -> None:
+        """Again whenever its claim changes."""
         if claimant not in self.claimants:
-            claimant.is_restart = any(map(claimant.shares_a_task, self.claimants))
+            claimant.is_restart = bool(self.rivals_of(claimant))
             self.claimants.append(claimant)
-        for address in claimant.listed():
-            self._listed.add(*address)
+        for task in claimant.claim.tasks:
+            if claimant not in self._by_task.setdefault(task, []):
+                self._by_task[task].append(claimant)
+        if (spec := claimant.claim.cluster) is not self._listed_spec:
+            for address in claimant.listed():
+                self._listed.add(*address)
+            if all(split_address(address)[0] for address in spec.values()):
+                self._listed_spec = spec
         for address in claimant.own():
             self._own.add(*address)
+
+    def remove(self, claimant: Claimant) -> None:
+        for claimants in (self.claimants, *self._by_task.values()):
+            if claimant in claimants:
+                claimants.remove(claimant)
+
+    def rivals_of(self, new: Claimant) -> list[Claimant]:
+        """Those that have one of its tasks."""
+        candidates = dict.fromkeys(other for task in new.claim.tasks for other in self._by_task.get(task, ()))
+        return list(filter(new.shares_a_task, candidates))
 
     def is_cluster_of(self, new: Claimant) -> bool:
         """One address in common is enough, since specs may be sparse, or differ by mistake."""
@@ -236,11 +264,11 @@ class Attempt:
             return False
         if new.claim.attempt == self.id:
             return True
-        rivals = [other for other in self.claimants if new.shares_a_task(other)]
+        rivals = self.rivals_of(new)
         if living := [rival for rival in rivals if min(new.until, rival.until) > max(new.began, rival.began)]:
             return all(map(new.duplicates, living))
         if rivals:
-            peers = [other for other in self.claimants if other not in rivals and not self._is_waiting(other, new)]
+            peers = (other for other in self.claimants if other not in rivals and not self._is_waiting(other, new))
             return any(new.overlaps(peer, by=OUTLIVES) for peer in peers)
         return any(map(new.overlaps, self.claimants)) or all(
             self._failed_before(other, new) for other in self.claimants
@@ -259,7 +287,8 @@ class Attempt:
         """When a whole job is restarted task by task, the first to come back belong with the last."""
         waiting = [c for c in self.claimants if self._is_waiting(c, new) and new.overlaps(c)]
         waiting = [claimant for claimant in waiting if not new.shares_a_task(claimant)]
-        self.claimants = [claimant for claimant in self.claimants if claimant not in waiting]
+        for claimant in waiting:
+            self.remove(claimant)
         return waiting
 
 
@@ -273,11 +302,12 @@ def find_attempt(new: Claimant, attempts: list[Attempt]) -> Attempt | None:
 
 def contested(attempts: list[Attempt], since: int) -> set[Attempt]:
     """Those that may hold hosts of two jobs with the same spec. A collector last heard before `since` is gone."""
-    claims = defaultdict(list)
+    claims, counts = defaultdict(list), Counter(task for a in attempts for c in a.claimants for task in c.claim.tasks)
     for attempt in attempts:
         for claimant in attempt.claimants:
-            for task in claimant.claim.cluster.keys() & claimant.claim.tasks:
-                claims[task, claimant.address(task)].append((claimant, attempt))
+            for task in claimant.claim.tasks:
+                if counts[task] > 1 and task in claimant.claim.cluster:
+                    claims[task, claimant.address(task)].append((claimant, attempt))
     found = set()
     for rivals in claims.values():
         for (one, its_attempt), (other, their_attempt) in combinations(rivals[-_MOST_RIVALS:], 2):

@@ -30,7 +30,6 @@ class _Collector:
     finished: ev.Finished | None = None
     lost: bool = False
     in_flight: list[ev.Row] = field(default_factory=list)
-    has_waiting_spans: bool = False
 
 
 class _Spans(NamedTuple):
@@ -52,6 +51,7 @@ class MultiHost:
         self._waiting: list[_Spans] = []
         self._waiting_bytes = 0
         self._tracks = np.zeros(0, np.int64)
+        self._frames: dict[ev.Frames, ev.Frames] = {}
 
     def tick(self, now: int, review: Review) -> None:
         engine = self._engine
@@ -72,8 +72,6 @@ class MultiHost:
             if block.kind == BlockKind.SPANS:
                 self._keep_spans(_Spans(collector_id, block, blocks.unpack(stored), offset))
             elif block.kind in blocks.EVENT_KINDS:
-                if collector.has_waiting_spans:
-                    self.fold()
                 for event in clusters.decode_events(blocks.unpack(stored)):
                     event.t = max(event.t + offset, 0)
                     self._take_event(collector, event)
@@ -87,15 +85,12 @@ class MultiHost:
     def _keep_spans(self, spans: _Spans) -> None:
         self._waiting.append(spans)
         self._waiting_bytes += len(spans.content)
-        self.collectors[spans.collector].has_waiting_spans = True
         if self._waiting_bytes > _MOST_WAITING_BYTES:
             self.fold()
 
     def fold(self) -> None:
         """Give the engine the spans that wait."""
         batch, self._waiting, self._waiting_bytes = self._waiting, [], 0
-        for spans in batch:
-            self.collectors[spans.collector].has_waiting_spans = False
         if batch:
             self._fold_batch(batch)
 
@@ -130,11 +125,14 @@ class MultiHost:
     def _take_event(self, collector: _Collector, event: ev.Event) -> None:
         roster = self._engine.roster
         match event:
+            case ev.Usage() | ev.GpuSample():
+                pass  # most events are these
             case ev.Job():
                 event.cluster = {}  # each states the whole of it
                 roster.finished = None  # peers may follow a task that failed at once
             case ev.Task():
-                self.fold()  # it may replace a dead worker, whose last spans must be in by then
+                if roster.exited:  # it may replace one of them, whose last spans must be in by then
+                    self.fold()
                 stated = event.cluster or collector.cluster
                 event.cluster = collector.cluster = roster.last_cluster if roster.is_last_cluster(stated) else stated
             case ev.Process():
@@ -144,6 +142,12 @@ class MultiHost:
             case ev.Ending():
                 collector.ending = event
                 self._spread(event)
+            case ev.Variable():
+                event.frames = self._shared(event.frames)
+            case ev.Reading(batch=ev.BatchDigest() as batch):
+                batch.frames = self._shared(batch.frames)
+            case ev.Ports() if event.tasks.items() <= roster.ports.items():
+                return
             case ev.Site() if event.id in roster.sites:
                 return  # every host describes the same sites and source lines
             case ev.Source() if event.lines.keys() <= roster.sources.get(event.file, {}).keys():
@@ -152,6 +156,10 @@ class MultiHost:
             self._engine.add(event)
         if collector.lost and isinstance(event, ev.Process):
             self._engine.add(ev.Contact(t=event.t, processes=[event.process], lost=True))
+
+    def _shared(self, frames: ev.Frames) -> ev.Frames:
+        """Every host runs the same lines, so the model need keep only one copy of them."""
+        return self._frames.setdefault(frames, frames)
 
     def _spread(self, ending: ev.Ending) -> None:
         """A signal to every host ends the job. A signal to one is a pre-emption, which the others suffer from."""
@@ -173,8 +181,7 @@ class MultiHost:
     def set_contact(self, collector_id: int, lost: bool, now: int) -> None:
         collector = self.collectors[collector_id]
         if collector.lost != lost and not (lost and collector.finished):
-            if collector.has_waiting_spans:
-                self.fold()
+            self.fold()
             collector.lost = lost
             self._engine.add(ev.Contact(t=now, processes=sorted(collector.processes), lost=lost))
             # Once lost, it stays in the collectives that it entered, but is no longer known to be waiting.

@@ -2,11 +2,10 @@
 
 import io
 import math
-from dataclasses import dataclass
 from pathlib import Path
 
 from tracetui.analysis import identity
-from tracetui.analysis.engine import Engine, Review, Tick
+from tracetui.analysis.engine import REVIEW_PERIOD, Engine, Review, Tick
 from tracetui.analysis.multi_host import MultiHost
 from tracetui.analysis.profiles import ProfileGatherer
 from tracetui.errors import tolerating
@@ -15,67 +14,37 @@ from tracetui.events.types import SECOND
 from tracetui.hub import protocol
 from tracetui.hub.backlog import Backlog
 from tracetui.hub.block_feed import BlockFeed
+from tracetui.hub.endpoint import Endpoint
+from tracetui.hub.peer import UP_TO_DATE, Peer
 from tracetui.job.paths import create_private
 from tracetui.recording import blocks
 from tracetui.views.alerts import Alerts
 from tracetui.views.metrics.readings import JobState, job_state
 
 _RECONNECTING = SECOND
-_UP_TO_DATE = 2 * SECOND
-"""A collector reports every second, so a longer silence may hide anything."""
 _BACKLOG_TURN_S = 0.2
 _PROFILE_IS_NEWS = 10 * SECOND
 _MOST_WATCHED_PEERS = 64
 """More collectors than this do not hurry their uploads for a viewer."""
+_PERIOD_A_PEER, _LONGEST_PERIOD = 200, 790_000
+"""The time between uploads, and between reviews, grows with the job, which keeps their cost level.
 
-
-@dataclass(eq=False)
-class Peer:
-    """A collector, as the hub knows it."""
-
-    id: int
-    route: bytes
-    heard: int
-    claimant: identity.Claimant | None = None
-    claim_number: int = 0
-    served: ServedAttempt | None = None
-    joined: int = 0
-    acknowledged: int = 0
-    revision: int = 0
-    caught_up: bool = False
-    known_until: int = 0
-    """The hub has all that happened on its host up to this time."""
-    received_until: int = 0
-    """The time of its last block that has come."""
-    sent_blocks_at: int = 0
-    alerting: bool = False
-    ending: protocol.End | None = None
-    concluded_at: int | None = None
-
-    def is_present(self, now: int) -> bool:
-        return now - self.heard < protocol.SILENCE
-
-    def is_observed(self, now: int) -> bool:
-        """A living link is not enough: what it brings must be new."""
-        return now - max(self.known_until, self.joined) < protocol.SILENCE
-
-    def is_up_to_date(self, now: int) -> bool:
-        return self.caught_up and now - self.known_until < _UP_TO_DATE
-
-    def is_sending_its_past(self, now: int) -> bool:
-        return not self.caught_up and now - max(self.sent_blocks_at, self.joined) < protocol.SILENCE
+With a collector's tick, it stays under the second after which the rules take what is missing to be really missing.
+"""
 
 
 class ServedAttempt:
     """One recording of a hub. It has no attempt until its first collector comes."""
 
-    def __init__(self, endpoint: protocol.Endpoint, path: Path, size_limit: int, stall_after: int) -> None:
+    def __init__(self, endpoint: Endpoint, path: Path, size_limit: int, stall_after: int) -> None:
         self.attempt = identity.Attempt(0, 0)
         self.peers: dict[int, Peer] = {}
         self._endpoint = endpoint
         self._alerts = Alerts(None, ".")
         self._size_limit, self._stall_after = size_limit, stall_after
         self.contested = False
+        self.all_heard_since = math.inf
+        """From each of its collectors that runs and is present. It may be a moment behind."""
         self._backlog: Backlog | None = None
         self._open(path)
         self._began = self._ticked = self._resumed = ev.now()
@@ -113,15 +82,16 @@ class ServedAttempt:
 
     def admit(self, peer: Peer, now: int) -> None:
         self.peers[peer.id] = peer
-        peer.served, peer.joined, peer.caught_up, peer.ending = self, now, False, None
+        peer.joined, peer.caught_up, peer.ending = now, False, None
+        self.all_heard_since = min(self.all_heard_since, peer.heard)
         peer.acknowledged = peer.known_until = peer.received_until = 0
         self._hosts.set_contact(peer.id, False, now)
 
     def release(self, peer: Peer, now: int) -> None:
         self._hosts.remove(peer.id, now)
         del self.peers[peer.id]
-        self.attempt.claimants = [claimant for claimant in self.attempt.claimants if claimant is not peer.claimant]
-        peer.served = None
+        if peer.claimant:
+            self.attempt.remove(peer.claimant)
 
     def is_running(self, now: int) -> bool:
         return not self.engine.roster.finished and any(peer.is_present(now) for peer in self.peers.values())
@@ -181,7 +151,8 @@ class ServedAttempt:
             self._reply_to_all(now)
 
     def blocks_after(self, number: int, now: int) -> protocol.Blocks:
-        self.engine.watched_at = now
+        if len(self.peers) <= _MOST_WATCHED_PEERS:
+            self.engine.watched_at = now
         data, last, caught_up = self._feed.after(number)
         return protocol.Blocks(
             self._opened, number, last, data, caught_up, job=self.attempt.job, attempt=self.attempt.id
@@ -189,7 +160,7 @@ class ServedAttempt:
 
     def _reply(self, peer: Peer, now: int, echo: int = 0, took_part: bool = False) -> None:
         reviewed = self.engine.reviewed_at
-        is_fresh = reviewed > peer.joined and 0 <= now - reviewed < _UP_TO_DATE and not self.contested
+        is_fresh = reviewed > peer.joined and 0 <= now - reviewed < UP_TO_DATE and not self.contested
         reply = protocol.Reply(
             job=self.attempt.job,
             attempt=self.attempt.id,
@@ -206,7 +177,8 @@ class ServedAttempt:
             dump=self._dump,
             native=self._native and now - self._dump < SECOND,
             ending=peer.ending,
-            watched=self.engine.is_watched(now) and len(self.peers) <= _MOST_WATCHED_PEERS,
+            watched=self.engine.is_watched(now),
+            flush_period=self.engine.review_period,
             alerts=peer.id == self._alerter,
             concluded=peer.concluded_at is not None and (reviewed >= peer.concluded_at or self.contested),
             wish=self._profiles.wish,
@@ -231,16 +203,21 @@ class ServedAttempt:
         return [peer for peer in self.peers.values() if peer.concluded_at is None]
 
     def tick(self, now: int) -> None:
-        if not 0 <= now - self._ticked < _UP_TO_DATE:  # we were stopped, or the clock was set
+        if not 0 <= now - self._ticked < UP_TO_DATE:  # we were stopped, or the clock was set
             self._resumed = now
         self._ticked = now
         self._profiles.tick(self.engine, now)
+        self.engine.review_period = min(max(len(self.peers) * _PERIOD_A_PEER, REVIEW_PERIOD), _LONGEST_PERIOD)
         if self._backlog:
             self._record_backlog(self._backlog, now)
         elif self.engine.is_review_due(now) and now - self._resumed >= _RECONNECTING:
             self._hosts.tick(now, self._prepare_review(now))
         else:
             self._hosts.tick(now, Review.SKIP)
+
+    def note_who_was_heard(self, now: int) -> None:
+        running = (peer for peer in self.peers.values() if peer.claimant and not peer.claimant.claim.ended)
+        self.all_heard_since = min((peer.heard for peer in running if peer.is_present(now)), default=math.inf)
 
     def _prepare_review(self, now: int) -> Review:
         peers = self.peers.values()

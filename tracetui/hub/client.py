@@ -8,13 +8,16 @@ from contextlib import suppress
 from typing import Any
 
 import msgspec
+from msgspec.structs import replace
 
-from tracetui.analysis.engine import Engine
+from tracetui.analysis import clusters
+from tracetui.analysis.engine import FLUSH_PERIOD, Engine
 from tracetui.analysis.identity import Claim, shown
 from tracetui.analysis.profiles import Part
 from tracetui.events import types as ev
 from tracetui.hub import protocol
 from tracetui.hub.block_feed import BlockFeed
+from tracetui.hub.endpoint import Endpoint, wrong_key
 
 _PING = ev.SECOND
 _RETRY = 2 * ev.SECOND
@@ -48,21 +51,23 @@ class HubClient:
         self._alerting = alerting
         self._say = say
         self._dump = dump
-        self._endpoint = protocol.Endpoint(address, key)
+        self._endpoint = Endpoint(address, key)
+        self._engine = engine
         self._feed = BlockFeed(engine)
         self._host = socket.gethostname()
         self._id = ev.stable_id(os.urandom(16))
         self._sent = self._heard = self._revision = self._dumped = 0
         self._offered = -1
         self._blocked: tuple[int, int | None] = 0, None
-        self._awaited = False
+        self._awaited_since = 0
+        """When the upload was sent whose answer is due, or 0."""
         self._end: protocol.End | None = None
         self._samples: deque[tuple[int, int]] = deque(maxlen=64)
 
     @property
     def expecting(self) -> bool:
         """An answer is due, and the sooner it is read, the better the clocks compare."""
-        return self._awaited and ev.now() - self._sent < _PING // 4
+        return bool(self._awaited_since) and ev.now() - self._sent < _PING // 4
 
     def answers(self, now: int) -> bool:
         return now - self._heard < protocol.SILENCE and not (self.reply and self.reply.refusal)
@@ -111,14 +116,16 @@ class HubClient:
         self._listen()
         self.is_turned_away = self._endpoint.is_turned_away()
         if self.is_turned_away:
-            self._say(protocol.wrong_key(self.address))
+            self._say(wrong_key(self.address))
         elif self._heard and now - self._heard > 2 * protocol.SILENCE:
             self._say(f"lost the hub at {self.address}. Recording goes on, and the hub gets it all when it is back.")
-        if self._awaited and 0 <= now - self._sent < _RETRY:
+        if self._awaited_since and 0 <= now - self._sent < _RETRY:
             return
         after = self.reply.acknowledged if self.reply else 0
         placed = self.reply and self.reply.attempt
         blocks, _, caught_up = self._feed.after(after) if placed else (b"", 0, False)
+        if blocks and self._awaited_since:  # a hub that is only behind would fall further behind with each copy
+            blocks, caught_up = b"", False
         due = not 0 <= now - self._sent < (_PING if placed else _PING // 4)
         if blocks and after == self._offered:  # the hub had no room for them yet
             due = not 0 <= now - self._sent < _PING // 4
@@ -135,8 +142,9 @@ class HubClient:
             self._request(end=self._end)
         reply = self.reply or protocol.Reply(0)
         is_news = len(self._samples) >= _CLOCK_SAMPLES and reply.claim_number != self._claim_number
+        claim = self._claim if is_news else None
         self._sent_part = self.part
-        self._awaited = self._endpoint.send(
+        is_sent = self._endpoint.send(
             protocol.Upload(
                 collector=self._id,
                 host=self._host,
@@ -146,7 +154,8 @@ class HubClient:
                 after=after,
                 blocks=blocks,
                 caught_up=caught_up,
-                claim=self._claim if is_news else None,
+                claim=claim and replace(claim, cluster={}),
+                spec=clusters.pack_spec(claim.cluster) if claim else b"",
                 claim_number=self._claim_number,
                 job=reply.job,
                 attempt=reply.attempt,
@@ -155,7 +164,8 @@ class HubClient:
                 part=None if self.part_was_taken else self.part,
             )
         )
-        if self._awaited and len(self._samples) < 8 and self._endpoint.socket.poll(_LONGEST_DELAY // 1000):
+        self._awaited_since = (self._awaited_since or self._sent) if is_sent else 0
+        if is_sent and len(self._samples) < 8 and self._endpoint.socket.poll(_LONGEST_DELAY // 1000):
             self._listen()  # the first few are waited for, to get a tight bound
 
     def _listen(self) -> None:
@@ -173,8 +183,10 @@ class HubClient:
         if self.reply and self.reply.attempt != reply.attempt:
             self.findings, self._revision = [], 0
         self.reply, self._heard = reply, now
+        self._engine.flush_period = max(reply.flush_period, FLUSH_PERIOD)
+        if reply.echo and (reply.echo >= self._awaited_since or reply.echo == self._sent):  # our clock may be set back
+            self._awaited_since = 0
         if reply.echo and reply.echo == self._sent:
-            self._awaited = False
             self.part_was_taken |= reply.took_part and self._sent_part is self.part
         if 0 < reply.echo <= now:
             self._blocked = reply.echo, reply.blocked_for

@@ -8,6 +8,7 @@ from tracetui.analysis.identity import shown
 from tracetui.errors import UserError
 from tracetui.events import types as ev
 from tracetui.hub import protocol
+from tracetui.hub.endpoint import Endpoint, wrong_key
 from tracetui.recording.blocks import FILE_HEADER
 
 _CONNECT_S = 5.0
@@ -35,7 +36,7 @@ class HubControl:
     def __init__(self, address: str, key: bytes, path: Path, name: str | None = None) -> None:
         self._address = address
         try:
-            self._endpoint = protocol.Endpoint(address, key)
+            self._endpoint = Endpoint(address, key)
         except OSError as error:
             raise UserError(f"no hub answers at {address}: {error.strerror}") from error
         self._path = path
@@ -47,7 +48,7 @@ class HubControl:
         deadline = time.monotonic() + _CONNECT_S
         while not self._caught_up:
             if self._endpoint.is_turned_away():
-                raise UserError(protocol.wrong_key(self._address))
+                raise UserError(wrong_key(self._address))
             if not self.watch() and time.monotonic() > deadline:
                 raise UserError(f"no hub answers at {self._address}")
             progress(self._path.stat().st_size if self._heard else 0)

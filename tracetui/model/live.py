@@ -20,6 +20,7 @@ from tracetui.model.roster import Member, Roster
 _KEPT_BURSTS = 3
 _KEPT_SUMS = 256
 _ONE_SUM = 2 * ev.SECOND
+_USAGES_A_SECOND = 400
 _arrival = itemgetter(ev.BEGIN)
 
 
@@ -49,6 +50,8 @@ class Model:
         self.gpu_errors: dict[tuple[str, str], GpuErrors] = {}
         self.usage: dict[int, ev.Usage] = {}
         self.memory: dict[int, MemoryHistory] = {}
+        self._followed_usage: dict[int, tuple[int, int]] = {}
+        """By process: when its history last got a reading, and the most memory in any."""
         self._most_steps = 0
         self.pace = Pace(self.roster)
         self.agreement = Agreement(self.roster)
@@ -166,8 +169,18 @@ class Model:
         if member := self.roster.members.get(usage.process):
             self.usage[member.id] = usage
             self._most_steps = max(self._most_steps, self.logged_steps(member))
-            history = self.memory.get(member.id) or self.memory.setdefault(member.id, MemoryHistory())
-            history.note(usage, self.steps_beside(member), self.last_work(member) or self.progress)
+            if self._is_worth_following(usage):
+                history = self.memory.get(member.id) or self.memory.setdefault(member.id, MemoryHistory())
+                history.note(usage, self.steps_beside(member), self.last_work(member) or self.progress)
+
+    def _is_worth_following(self, usage: ev.Usage) -> bool:
+        """In a very large job, only some readings are. A new peak always is, so a leak shows as soon."""
+        followed, peak = self._followed_usage.get(usage.process, (0, 0))
+        spacing = len(self.roster.members) * ev.SECOND // _USAGES_A_SECOND
+        if spacing > ev.SECOND and usage.anonymous <= peak and 0 <= usage.t - followed < spacing:
+            return False
+        self._followed_usage[usage.process] = usage.t, max(peak, usage.anonymous)
+        return True
 
     def _note_samples(self, burst: ev.Samples) -> None:
         self.samples.setdefault((burst.process, burst.phase), deque(maxlen=_KEPT_BURSTS)).append(burst)

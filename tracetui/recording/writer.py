@@ -20,13 +20,18 @@ from tracetui.recording.totals import Totals, leader, leading_tracks, step_times
 from tracetui.recording.trimming import MOST_CLEARED_FINDINGS
 
 CHAPTER_ROWS = 30_000
-_CHAPTER_LANES = 256
+_CHAPTER_LANES = 512
 """A summary grows with the replicas, so with more than this, chapters grow too."""
 CHAPTER_TIME = 120 * ev.SECOND
 _EVENTS_PER_BLOCK = 256
-URGENT_KINDS = frozenset([BlockKind.NOTES, BlockKind.STACKS])
 _ESSENTIAL = (ev.Finding, ev.Exited, ev.Ending, ev.Finished, ev.Trimmed)
+_MEASUREMENTS = (ev.Usage, ev.GpuSample, ev.Reading, ev.Samples, ev.Output)
 _NOTES_FULL = "The recording holds as many sites and processes as it can, so later ones are left out"
+
+
+def is_urgent(event: ev.Event) -> bool:
+    """Whether a verdict may be waiting for it. Measurements can go with the next flush."""
+    return not isinstance(event, _MEASUREMENTS)
 
 
 class Writer:
@@ -38,6 +43,7 @@ class Writer:
         """`path` exists and is empty. `complain` hears, once, that the disk takes no more."""
         self.roster = roster
         self.recent = RecentBlocks()
+        self.has_urgent_events = False
         self._store = BlockStore(path, size_limit, complain, patience)
         self._complain = complain
         self._number = 0
@@ -53,12 +59,9 @@ class Writer:
         self._totals = Totals()
         self._summary: Summary | None = None
 
-    @property
-    def has_urgent_events(self) -> bool:
-        return not URGENT_KINDS.isdisjoint(self._events)
-
     def add_event(self, event: ev.Event) -> None:
         self._events[blocks.kind_of(event)].append(event)
+        self.has_urgent_events = self.has_urgent_events or is_urgent(event)
 
     def add_rows(self, rows: Rows) -> None:
         self._spans.append(rows)
@@ -76,6 +79,7 @@ class Writer:
                 self._append_events(kind, batch, now)
         self._chapter_began = self._chapter_began or min([now, *(job.t for job in self.roster.jobs)])
         self._events.clear()
+        self.has_urgent_events = False
         done, self._spans = timeline.joined(self._spans), []
         self._write_rows(done, timeline.as_array(open_spans), now, last)
         self._written_open = open_spans
@@ -141,11 +145,12 @@ class Writer:
         self._store.put(stored)
 
     def _close_chapter(self, now: int, still_open: Rows) -> None:
-        rows = timeline.joined(self._chapter)
-        context = timeline.joined([self._context, still_open])
+        everything = timeline.joined([*self._chapter, self._context, still_open])
+        rows, context = everything[: self._chapter_rows], everything[self._chapter_rows :]
+        self._context, self._chapter, self._chapter_rows = self._chapter[-1], [], 0
         began = min(self._chapter_began, now - 1)
         edges = timeline.cell_edges(began, now, BINS)
-        mix = timeline.mix(timeline.joined([rows, context]), self.roster, edges, now)
+        mix = timeline.mix(everything, self.roster, edges, now)
         before = self._summary.spent(np.ones(1), self.roster)[:, 0] if self._summary else np.zeros_like(mix[:, 0])
         earlier = self._totals.last_steps()
         self._totals.add(rows, context, self.roster, now)
@@ -154,5 +159,4 @@ class Writer:
         slowest, count = int(steps.slowest.max()), leader(self._totals.tracks, self.roster).steps
         self._append(BlockKind.SUMMARY, msgspec.msgpack.encode(self._summary), len(rows), began, now, slowest)
         self._append(BlockKind.TOTALS, msgspec.msgpack.encode(self._totals), len(rows), began, now, count)
-        self._context, self._chapter, self._chapter_began = self._chapter[-1], [], now
-        self._chapter_rows = 0
+        self._chapter_began = now
