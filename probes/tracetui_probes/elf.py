@@ -8,12 +8,13 @@ import os
 import re
 import struct
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import Callable, NamedTuple
 
 from tracetui_probes.libc import libc
 
 _ENTRY = 24  # bytes of a symbol, and of a relocation
 _SYMTAB, _RELA, _DYNSYM = 2, 4, 11
+_LOCAL_OBJECT = b"\x01\x00"
 _SLOT_KINDS = (6, 7, 1025, 1026)  # GLOB_DAT and JUMP_SLOT, on x86_64 and on aarch64
 _MAPPING = re.compile(rb"^(\w+)-(\w+) .(.)\S+ \w+ \S+ \d+ *(.*)$", re.M)
 
@@ -26,6 +27,7 @@ class _Mapping(NamedTuple):
 
 
 class _Section(NamedTuple):
+    name: int
     kind: int
     start: int
     size: int
@@ -58,9 +60,9 @@ class LoadedLibrary:
         self._base = ctypes.c_size_t.from_address(self.exports._handle).value  # link_map.l_addr
         with open(path, "rb") as file:
             self._file = mmap.mmap(file.fileno(), 0, prot=mmap.PROT_READ)
-        table, size, count = struct.unpack_from("<Q10xHH", self._file, 0x28)
+        table, size, count, self._section_names = struct.unpack_from("<Q10xHHH", self._file, 0x28)
         self._sections = [
-            _Section(*struct.unpack_from("<4xI16xQQII", self._file, table + size * index)) for index in range(count)
+            _Section(*struct.unpack_from("<II16xQQII", self._file, table + size * index)) for index in range(count)
         ]
 
     def close(self) -> None:
@@ -101,6 +103,21 @@ class LoadedLibrary:
             if (index := self._symbol_index(symbols, names, name)) is not None:
                 return self._base + int(struct.unpack_from("<8xQ", self._file, symbols.start + index * _ENTRY)[0])
         return None
+
+    def private_variables(self, size: int, is_wanted: Callable[[int], bool]) -> dict[str, int]:
+        """The addresses, by name, of those of this size that have an initial value. Few names are read."""
+        found, section_names = {}, self._sections[self._section_names]
+        data = [self._name(section_names, section.name) for section in self._sections].index(".data")
+        for symbols, names in self._tables(_SYMTAB):
+            for index in self._entries(symbols, 4, _LOCAL_OBJECT + struct.pack("<H", data)):
+                name, value, its_size = struct.unpack_from("<I4xQQ", self._file, symbols.start + index * _ENTRY)
+                if its_size == size and is_wanted(self._base + value):
+                    found[self._name(names, name)] = self._base + value
+        return found
+
+    def _name(self, names: _Section, offset: int) -> str:
+        start = names.start + offset
+        return self._file[start : self._file.find(b"\0", start)].decode()
 
     def slots(self, name: str) -> list[int]:
         """Where this library, and no other, keeps the address of a function or a variable."""

@@ -43,6 +43,7 @@ class SiteKind(OpenEnum):
     GRAPH_INPUT = "graph-input"  # a wait for a batch inside a function
     SAVING = "saving"
     EVALUATING = "evaluating"
+    THINNED = "thinned"  # it has no spans, and lists the collectives of a thinned call
 
 
 _OP_WORDS = {

@@ -7,6 +7,7 @@ untouched, and nothing is turned on until a trial message has been seen in the s
 from __future__ import annotations
 
 import os
+from collections.abc import Iterable
 from contextlib import ExitStack, closing
 
 from tracetui_probes import unpatched
@@ -116,6 +117,11 @@ class NativeLog:
         if isinstance(self._logger, Absl):
             self._logger.set_levels({module: self._modules.get(module, 0) for module in modules})
             self._logger.stop_marking()
+
+    def may_skip_lines_of(self, modules: Iterable[str]) -> bool:
+        """Whether single lines can be turned off, and the user has asked for none of them."""
+        logger = self._logger
+        return isinstance(logger, Absl) and not any(map(logger.user_level, modules))
 
     def hide_profiler(self, thread: int) -> None:
         """From now on, hide its messages and those of the thread that runs it. 0 ends that."""

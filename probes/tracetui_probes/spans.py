@@ -15,6 +15,7 @@ from tracetui_probes.connection import collector
 from tracetui_probes.kinds import Purpose, SiteKind
 from tracetui_probes.patching import After
 from tracetui_probes.protocol import EAGER_KEY, ENTER, GRAPH_KEY, LEAVE
+from tracetui_probes.spare_lines import spare_lines
 from tracetui_probes.thread_state import Origin, origin, state
 
 MOST_SITES = 20_000
@@ -56,6 +57,7 @@ def site(kind: SiteKind, where: Origin, **details: Any) -> int:
         if len(_sites) > MOST_SITES and any(name in details for name in _VARYING):
             return site(kind, where, **{k: v for k, v in details.items() if k not in _VARYING})
         number = next(_site_numbers)
+        spare_lines.note_news(kind, details.get("implementation"))
         declare_cells(where)
         purpose = where.purposes[-1] if where.purposes else Purpose.NONE
         details.update(frames=where.frames, purpose=purpose, variable=where.variable, thread=where.thread)
@@ -67,7 +69,7 @@ def site(kind: SiteKind, where: Origin, **details: Any) -> int:
 def enter(site_number: int) -> None:
     if collector.forked:
         collector.repeat_declarations()
-    keys, state.keys = state.keys, b""
+    keys, state.keys = b"".join(state.keys), []
     state.depth += 1
     collector.write(b"%b %d %d %d%b\n" % (ENTER, time_ns() // 1000, get_ident(), site_number, keys))
 

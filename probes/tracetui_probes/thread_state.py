@@ -118,17 +118,20 @@ class ThreadState(threading.local):
     in_copy = False
     in_reduce = False
     depth = 0
-    keys = b""
-    """Instance keys drawn for the next call."""
     reduction: Any = None
     gather: Any = None
     launching: Any = None
     explicit_nccl: Any = None
 
+    def __init__(self) -> None:
+        self.keys: list[bytes] = []
+        """Instance keys drawn for the next call."""
+
     def forget(self) -> None:
         """A probe was cut off, and may never undo what it had set."""
         for name in vars(self).keys() - {"replica", "trace", "run"}:
             delattr(self, name)
+        self.keys = []
 
 
 state = ThreadState()

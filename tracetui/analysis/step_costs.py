@@ -128,16 +128,16 @@ class StepCosts:
         roster, first, last = self.recording.roster, self._marks[0], self._marks[-1]
         alike = defaultdict(list)
         for site, totals in last.sites.items():
-            if totals.count > first.sites.get(site, SiteTotals()).count:
+            if totals.parts > first.sites.get(site, SiteTotals()).parts:
                 alike[key(roster.site(site))].append(site)
         found = {}
         for name, sites in alike.items():
             at_marks = [[mark.sites[site] for site in sites if site in mark.sites] for mark in self._marks]
             # A plain copy is one span for all of a worker's replicas.
             takers = len(self.by_worker if roster.site(sites[0]).copy else self._replicas)
-            times = self._figure([sum(totals.count for totals in own) / takers for own in at_marks])
-            took = self._figure([sum(map(_time_in, own)) / takers for own in at_marks])
-            costliest = max(sites, key=lambda site: _time_in(last.sites[site]))
+            times = self._figure([sum(totals.parts for totals in own) / takers for own in at_marks])
+            took = self._figure([sum(totals.time for totals in own) / takers for own in at_marks])
+            costliest = max(sites, key=lambda site: last.sites[site].time)
             found[name] = CollectiveCost(roster.site(costliest), times.mean, took)
         return found
 
@@ -177,10 +177,6 @@ def _quick_to_read(recording: Recording, t: int, leeway: int, period: int) -> in
     """Just after stored totals, few spans need be added to them."""
     since = recording.stored_totals(t)[1]
     return min(t, since + 3 * period) if t - since < leeway else t
-
-
-def _time_in(totals: SiteTotals) -> int:
-    return totals.wait + totals.transfer + totals.unknown
 
 
 def _spent_until(recording: Recording, t: int) -> Mix:

@@ -89,6 +89,7 @@ TIMING = 4  # it only says what time went to, and is no evidence of a hang
 TRAINED = 8  # the end of a training step
 EVALUATES = 16  # its replicas learn nothing, in a job that trains
 BACKGROUND = 32  # its thread runs no steps, so they do not wait for it
+THINNED = 64  # a call whose collectives have no spans; model/thinned.py reads the higher bits
 
 
 class Frame(Struct, array_like=True, frozen=True, omit_defaults=True):

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from tracetui.events import types as ev
 from tracetui.events.types import SECOND, Row
-from tracetui.model import timeline
+from tracetui.model import thinned, timeline
 from tracetui.model.histories import Progress
 from tracetui.model.roster import Lane, Layout, Member, Roster, is_evaluator
 from tracetui.model.step_curve import StepCurve
@@ -214,8 +214,13 @@ class Pace:
         counts = np.bincount(site_of, minlength=len(sites))
         counted = (done[:, ev.GROUP] != 0) | (done[:, ev.FLAGS] & ev.BACKGROUND == 0)
         times = np.bincount(site_of, (done[:, ev.END] - done[:, ev.BEGIN]) * counted, len(sites)).astype(np.int64)
-        by_site = (Counter(dict(zip(sites, values.tolist()))) for values in (counts, times))
-        window = Window(began, ended, steps, spent, *self._gpu_lateness(done, ended), *by_site)
+        site_counts, site_times = (Counter(dict(zip(sites, values.tolist()))) for values in (counts, times))
+        left_out = thinned.left_out(done, self._roster)[1]
+        for site, more in left_out.items():
+            site_times[site] += site_times[site] * more // max(site_counts[site], 1)
+        scale = 1 + left_out.total() / max(int(np.count_nonzero(done[:, ev.GROUP])), 1)
+        late, behind = (scale * time for time in self._gpu_lateness(done, ended))
+        window = Window(began, ended, steps, spent, late, behind, site_counts + left_out, site_times)
         return self._unfinished.joined(window) if self._unfinished else window
 
     def _gpu_lateness(self, done: Ints, now: int) -> tuple[Floats, Floats]:

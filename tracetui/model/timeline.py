@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from tracetui.events import types as ev
 from tracetui.events.kinds import MilestoneKind, SiteKind
+from tracetui.model import thinned
 from tracetui.model.roster import Roster
 from tracetui.model.track_lanes import track_lanes
 
@@ -36,6 +37,12 @@ class State(IntEnum):
     SAVING = 9
     EVALUATING = 10
     TEARDOWN = 11
+    THINNED = 12
+    """Only drawn. Sums have estimates in its place."""
+
+
+ESTIMATED = [State.UNKNOWN, State.TRANSFER, State.WAIT]
+"""A thinned call has a share for each of these. The rest of it is compute."""
 
 
 class Layer(IntEnum):
@@ -55,6 +62,7 @@ class Layer(IntEnum):
     TRACING = 11
     WAIT = 12
     UNKNOWN = 13
+    THINNED = 14
 
 
 _STATES = {
@@ -185,7 +193,21 @@ def collectives(rows: Ints, roster: Roster, now: int) -> Collectives:
     return Collectives(rows, collective, np.where(known, ready, rows[:, ev.BEGIN]), end, last & known, known)
 
 
-def _layers(rows: Ints, roster: Roster, t0: int, t1: int, now: int) -> Ints:
+def _estimated_layers(calls: Ints, roster: Roster, cell: float) -> list[Ints]:
+    """Of thinned calls. Where in a call its estimates fall is not known, so one longer than a cell shows none."""
+    row, lane = track_lanes(roster).own.spread(calls[:, ev.TRACK])
+    calls = calls[row]
+    is_long = calls[:, ev.END] - calls[:, ev.BEGIN] > cell
+    parts = [np.stack([lane, calls[:, ev.BEGIN], calls[:, ev.END], np.full(len(lane), Layer.THINNED)])[:, is_long]]
+    end = calls[:, ev.END]
+    for which, state in enumerate(ESTIMATED):  # from the end back, since waits for input come first
+        begin = np.maximum(end - thinned.estimated_time(calls, which), calls[:, ev.BEGIN])
+        parts.append(np.stack([lane, begin, end, np.full(len(lane), Layer[state.name])]))
+        end = begin
+    return parts
+
+
+def _layers(rows: Ints, roster: Roster, t0: int, t1: int, now: int, cell: float) -> Ints:
     """Columns of lane, begin, end and layer. Times count from t0, and are clipped to the window."""
     layout, shown = roster.layout, track_lanes(roster)
     members = [member for member in roster.members.values() if member.id not in layout.helpers]
@@ -210,6 +232,8 @@ def _layers(rows: Ints, roster: Roster, t0: int, t1: int, now: int) -> Ints:
     turns = layer == Layer.OWN_TURN
     row, lane = shown.whole.spread(work[turns, ev.TRACK])
     parts.append(np.stack([lane, work[turns, ev.BEGIN][row], end[turns][row], np.full(len(row), Layer.OTHERS_TURN)]))
+    if (is_thinned := thinned.is_thinned(work)).any():
+        parts += _estimated_layers(work[is_thinned], roster, cell)
 
     ops = collectives(rows, roster, now)
     row, lane = shown.own.spread(ops.rows[:, ev.TRACK])
@@ -229,10 +253,10 @@ def _layers(rows: Ints, roster: Roster, t0: int, t1: int, now: int) -> Ints:
     return layers.take(np.flatnonzero(layers[2] > layers[1]), axis=1)
 
 
-def mix(rows: Ints, roster: Roster, edges: Ints, now: int) -> Mix:
+def mix(rows: Ints, roster: Roster, edges: Ints, now: int, to_draw: bool = False) -> Mix:
     """How long each lane spent in each state between each pair of edges."""
     lanes, t0, t1 = len(roster.layout.lanes), int(edges[0]), int(edges[-1])
-    lane, begin, end, layer = _layers(rows, roster, t0, t1, now)
+    lane, begin, end, layer = _layers(rows, roster, t0, t1, now, np.diff(edges).max() if to_draw else np.inf)
     # Lay the lanes end to end on one axis, so that a single sweep serves them all.
     stride = t1 - t0 + 1
     cuts = (np.arange(lanes)[:, None] * stride + (edges - t0)).ravel()

@@ -113,11 +113,11 @@ class Recording(BlockFile):
 
     def mix(self, edges: Ints) -> Mix:
         if self.is_exact(int(edges[0]), int(edges[-1])):
-            return self._exact_mix(edges)
+            return self._exact_mix(edges, to_draw=True)
         return np.diff(self.spent(edges), axis=1).clip(0)
 
-    def _exact_mix(self, edges: Ints) -> Mix:
-        return timeline.mix(self.spans(int(edges[0]), int(edges[-1])), self.roster, edges, self.end)
+    def _exact_mix(self, edges: Ints, to_draw: bool = False) -> Mix:
+        return timeline.mix(self.spans(int(edges[0]), int(edges[-1])), self.roster, edges, self.end, to_draw)
 
     def spent(self, times: Ints) -> Mix:
         """Time by lane, point and state, from the start of the run to each of these ascending times."""
@@ -203,7 +203,7 @@ class Recording(BlockFile):
         status = rows[:, ev.STATUS]  # of a copy
         status[rows[:, ev.END] > t] = ev.OPEN
         totals.add_steps(rows)
-        totals.count_collectives(rows)
+        totals.count_collectives(rows, self.roster)
         return totals.tracks
 
 

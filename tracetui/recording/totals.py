@@ -10,7 +10,7 @@ from msgspec import Meta, Struct
 
 from tracetui.events import types as ev
 from tracetui.events.kinds import Implementation, SiteKind
-from tracetui.model import timeline
+from tracetui.model import thinned, timeline
 from tracetui.model.roster import Roster
 from tracetui.model.timeline import Ints
 from tracetui.recording.blocks import Rows
@@ -76,7 +76,7 @@ class CallTotals(Struct, array_like=True):
 
 class SiteTotals(Struct, array_like=True):
     count: ev.Count = 0
-    """Each replica's part counts as one."""
+    """Of the parts that were timed. Each replica's counts as one."""
     collectives: ev.Count = 0
     wait: ev.Count = 0
     transfer: ev.Count = 0
@@ -85,6 +85,17 @@ class SiteTotals(Struct, array_like=True):
     """By track: how often it arrived last."""
     unknown: ev.Count = 0
     """Time that cannot be told to be wait or transfer."""
+    left_out: ev.Count = 0
+    """Parts in thinned calls."""
+
+    @property
+    def parts(self) -> int:
+        return self.count + self.left_out
+
+    @property
+    def time(self) -> float:
+        """Of all parts. Those that were left out are taken to be like the rest."""
+        return (self.wait + self.transfer + self.unknown) * self.parts / max(self.count, 1)
 
     def percentile(self, share: float) -> float | None:
         return percentile(self.durations, share, _BUCKETS_PER_OCTAVE)
@@ -108,6 +119,8 @@ class Totals(Struct):
         work = timeline.pick(rows, done & (rows[:, ev.GROUP] == 0))
         self._add_copies(work, roster)
         self._add_calls(work, roster)
+        self._add_left_out(work, roster)
+        self.count_collectives(rows, roster)
         self._add_collectives(timeline.pick(rows, done & (rows[:, ev.GROUP] != 0)), context, roster, now)
 
     def last_steps(self) -> dict[int, int]:
@@ -141,12 +154,12 @@ class Totals(Struct):
             totals.inferred_steps += guessed
             totals.last_step = ended
 
-    def count_collectives(self, rows: Rows) -> None:
-        for track, count in _counted(rows[:, ev.TRACK][(rows[:, ev.STATUS] == ev.DONE) & (rows[:, ev.GROUP] != 0)]):
+    def count_collectives(self, rows: Rows, roster: Roster) -> None:
+        seen = _counted(rows[:, ev.TRACK][(rows[:, ev.STATUS] == ev.DONE) & (rows[:, ev.GROUP] != 0)])
+        for track, count in (*seen, *thinned.left_out(rows, roster)[0].items()):
             self.tracks.setdefault(track, TrackTotals()).collectives += count
 
     def _add_collectives(self, own: Rows, context: Rows, roster: Roster, now: int) -> None:
-        self.count_collectives(own)
         ops = timeline.collectives(np.concatenate([own, context]), roster, now)
         for site, theirs in _groups(ops.rows[:, ev.SITE]):
             mine = theirs[theirs < len(own)]
@@ -170,6 +183,12 @@ class Totals(Struct):
                 totals = self.calls.setdefault(site, CallTotals())
                 _tally(totals.tracks, work[steps if len(steps) else mine, ev.TRACK])
                 totals.inferred += int(np.count_nonzero(work[steps, ev.FLAGS] & ev.INFERRED))
+
+    def _add_left_out(self, work: Rows, roster: Roster) -> None:
+        for site, count in thinned.left_out(work, roster)[1].items():
+            totals, size = self.sites.setdefault(site, SiteTotals()), max(roster.site(site).size, 1)
+            totals.collectives += (totals.left_out + count) // size - totals.left_out // size
+            totals.left_out += count
 
     def _add_copies(self, work: Rows, roster: Roster) -> None:
         for site_id, mine in _groups(work[:, ev.SITE]):

@@ -27,4 +27,5 @@ LOOKS = {
     State.SAVING: Look("saving", "▼", "blue", "writing a checkpoint or a model"),
     State.EVALUATING: Look("evaluating", "▤", "blue", "in steps that learn nothing, such as validation"),
     State.TEARDOWN: Look("teardown", "«", "bright_black", "freeing a dataset's iterator, or exiting"),
+    State.THINNED: Look("thinned", "≈", "green", "in a call that went as usual, whose collectives are only counted"),
 }

@@ -14,6 +14,7 @@ from tracetui_probes.hooks.replicas import enter_closure, replica_devices
 from tracetui_probes.kinds import Role, SiteKind
 from tracetui_probes.masking import MASK
 from tracetui_probes.patching import After, find, patch
+from tracetui_probes.spare_lines import spare_lines
 from tracetui_probes.thread_state import origin
 
 PROXY_VARIABLES = ("grpc_proxy", "https_proxy", "http_proxy", "no_grpc_proxy", "no_proxy")
@@ -26,6 +27,7 @@ def _declare_task(job: str, index: int, cluster: Any, role: Role, leader: bool =
         for name in cluster.jobs
         for number in cluster.task_indices(name)
     }
+    spare_lines.in_cluster = True
     proxies = {name: os.environ[name] for name in PROXY_VARIABLES if os.environ.get(name)}
     collector.declare(
         "Task",

@@ -165,20 +165,21 @@ class _SiteLauncher:
         self._device = launcher._device
         self._use_unique_instance_key = launcher._use_unique_instance_key
         self._collective_keys = self
+        self._draw = launcher._collective_keys.get_instance_key
         self._template = spans.format_key(self._device, self._group_key, b"%d", site)
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._launcher, name)
 
     def get_instance_key(self, group: int, device: str) -> Any:
-        instance = self._launcher._collective_keys.get_instance_key(group, device)
-        steps.key = instance
-        if collector.connected:
-            key = self._template % instance
-            if self._traced and functions.eager():
-                state.keys += key
-            else:
-                spans.plan(key, lasting=self._traced)
+        """This runs for each replica's part in each collective of each call."""
+        instance = steps.key = self._draw(group, device)
+        if not collector.connected:
+            pass
+        elif self._traced and functions.eager():
+            state.keys.append(self._template % instance)
+        else:
+            spans.plan(self._template % instance, lasting=self._traced)
         return instance
 
 
@@ -250,7 +251,7 @@ def _launch_raw(op_name: str, inputs: Any, attributes: Any) -> After | None:
     if "Recv" not in op_name:
         names.insert(0, "input")
     arguments = {**dict(zip(names, inputs)), **dict(zip(attributes[::2], attributes[1::2]))}
-    state.keys += _raw_site(op_name, arguments)
+    state.keys.append(_raw_site(op_name, arguments))
     return spans.enter_here(SiteKind.LAUNCH)
 
 

@@ -17,6 +17,7 @@ from tracetui_probes.hooks.steps import steps
 from tracetui_probes.kinds import SiteKind
 from tracetui_probes.patching import After, find, observed, patch
 from tracetui_probes.silent import batches, variables
+from tracetui_probes.spare_lines import spare_lines
 from tracetui_probes.thread_state import Fetch, Origin, Trace, origin, source_maps, state
 
 _MOST_CALLS = 2000
@@ -89,6 +90,9 @@ def _before_call(context: Any, name: bytes, tensor_inputs: Any = (), *args: Any,
             if len(_calls) > _MOST_CALLS:
                 _calls.clear()
             _calls[key] = known
+    spare_lines.calls_to_go -= 1
+    if not spare_lines.calls_to_go:
+        spare_lines.turn_off()
     trace = _traces.get(name)
     after: After = spans.leave
     if trace and state.in_step:

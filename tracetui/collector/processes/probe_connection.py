@@ -10,7 +10,9 @@ from tracetui.collector.processes.last_messages import LastMessages
 from tracetui.collector.spool.parser import SpoolParser
 from tracetui.collector.spool.reader import SpoolReader
 from tracetui.collector.spool.site_ids import SiteIds
+from tracetui.collector.spool.thinning import Thinner
 from tracetui.events import types as ev
+from tracetui.model.roster import Roster
 from tracetui_probes import protocol
 from tracetui_probes.spool import Spool
 
@@ -39,6 +41,7 @@ class ProbeConnection:
         hello: Hello,
         descriptors: list[int],
         ids: SiteIds,
+        roster: Roster,
         caller_stderr: str,
     ) -> None:
         self.stacks, *spool_files = descriptors
@@ -47,6 +50,7 @@ class ProbeConnection:
         self.hello = hello
         self.ids = ids
         self.parser = SpoolParser(self.ids, hello.gpus)
+        self._thinner = Thinner(self.parser, roster)
         self.behind = False
         self.spare_heap = 0
         self.standby_thread = 0
@@ -67,10 +71,11 @@ class ProbeConnection:
         self.spare_heap = self._spool.header.spare_heap
         data = self._reader.take()
         if data is None:
+            self._thinner.feed(b"", now, is_last=True)
             self.parser.spans.forget()
             self.parser.feed(self._reader.skip(), now)
         else:
-            self.parser.feed(data, now)
+            self._thinner.feed(data, now)
         self.behind = data is None or len(data) > _BEHIND_BYTES
         self._note_gap(now)
         self._follow_gpus(now)
@@ -86,6 +91,7 @@ class ProbeConnection:
         for _ in range(_MOST_LAST_READS):
             if not self.read(now):
                 break
+        self._thinner.feed(b"", now, is_last=True)
         self.parser.spans.cut(now)
         self._spool.close()
         os.close(self.stacks)

@@ -128,7 +128,9 @@ class ProcessRegistry:
         self.tf_config = hello.tf_config or self.tf_config
         monitor = self.adopt(pid, task_of(hello.tf_config), hello)
         ids = SiteIds(monitor.id, self._emit, self._sources)
-        self.probes[pid] = ProbeConnection(pid, connection, hello, descriptors, ids, self._caller_stderr)
+        self.probes[pid] = ProbeConnection(
+            pid, connection, hello, descriptors, ids, self._model.roster, self._caller_stderr
+        )
 
     def _close_probe(self, pid: int) -> None:
         if probe := self.probes.pop(pid, None):

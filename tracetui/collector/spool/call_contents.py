@@ -18,6 +18,7 @@ class _Call:
     begin: int
     turn_site: int
     turn_parts: int
+    unlogged_turns: int
     parts: int = 0
     fetches: int = 0
 
@@ -38,9 +39,10 @@ class CallContents:
         self._wait: tuple[int, int] | None = None
         """Its site, and when it began."""
 
-    def enter(self, t: int, thread: int, number: int, plan: CallPlan) -> None:
+    def enter(self, t: int, thread: int, number: int, plan: CallPlan, thinned_steps: int) -> None:
+        """`thinned_steps` are those of a call whose collectives' lines are skipped."""
         turn_site, turn_parts = self._ids.turn_marker(number)
-        call = self._calls[thread] = _Call(number, plan, t, turn_site, turn_parts)
+        call = self._calls[thread] = _Call(number, plan, t, turn_site, turn_parts, thinned_steps if turn_site else 0)
         if turn_site:
             self.by_turn_site[turn_site] = call
 
@@ -49,7 +51,7 @@ class CallContents:
         if call is None:
             return
         self.by_turn_site.pop(call.turn_site, None)
-        plan, steps = call.plan, 0 if failed else call.plan.steps
+        plan, steps = call.plan, 0 if failed else call.plan.steps or call.unlogged_turns
         if plan.turn_fetches:
             steps = int((call.fetches - plan.vain_fetches if failed else call.fetches) / plan.turn_fetches)
         steps = min(steps, _MOST_STEPS_IN_A_CALL)

@@ -30,6 +30,15 @@ class Membership(NamedTuple):
     device: bytes
 
 
+class Thinned(NamedTuple):
+    """What stands in for the log of a call."""
+
+    flags: tuple[int, ...]
+    """For each of its tracks."""
+    training_steps: int
+    collective_spans: int
+
+
 class _Entered(NamedTuple):
     """An activity that a thread is in."""
 
@@ -37,6 +46,7 @@ class _Entered(NamedTuple):
     begin: int
     plans: list[Plan]
     sightings: int
+    thinned: Thinned | None
 
 
 class SpanBuilder:
@@ -63,7 +73,11 @@ class SpanBuilder:
         self.memberships: dict[tuple[bytes, int], Membership] = {}
         self._repeats: dict[ReplicaKey, int] = {}
         self._older_repeats: dict[ReplicaKey, int] = {}
+        self.collective_spans = 0
+        """So far, with those that were left out."""
         self._sightings = 0
+        self._after_arrival: dict[tuple[int, int], int] = {}
+        """By track and site, a status."""
         self._caller = 0
         self._stepping_threads: set[int] = set()
         self._calls_that_ran_replicas = 0
@@ -73,19 +87,25 @@ class SpanBuilder:
         """So far, as the user's own log counts them."""
         return self.calls.training_steps or self._calls_that_ran_replicas
 
+    @property
+    def has_open_collectives(self) -> bool:
+        return bool(self._ops)
+
     def take_rows(self) -> list[ev.Row]:
         taken = self.rows[:]
         self.rows.clear()
         return taken
 
-    def enter(self, t: int, thread: int, number: int, keys: list[bytes]) -> None:
+    def enter(self, t: int, thread: int, number: int, keys: list[bytes], thinned: Thinned | None = None) -> None:
         if not (0 < t < _TOO_LARGE and 0 <= thread < _TOO_LARGE):
             raise ValueError
         activity = self._ids.activity_sites[number]
         plans = self.plan(keys, number) if keys else []
-        self._threads[thread].append(_Entered(activity, t, plans, self._sightings))
+        self._threads[thread].append(_Entered(activity, t, plans, self._sightings, thinned))
         if activity.plan:
-            self.calls.enter(t, thread, number, activity.plan)
+            self.calls.enter(t, thread, number, activity.plan, thinned.training_steps if thinned else 0)
+        if thinned:
+            self.collective_spans += thinned.collective_spans
         if activity.flags & ev.STEP:
             self._stepping_threads.add(thread)
         if activity.kind in _LAUNCHING:
@@ -144,6 +164,21 @@ class SpanBuilder:
         activity, flags = entered.activity, entered.activity.flags
         if activity.kind in _MAY_OVERLAP_STEPS and self._stepping_threads and thread not in self._stepping_threads:
             flags |= ev.BACKGROUND
+        if entered.thinned:
+            return [
+                (
+                    track,
+                    activity.site,
+                    0,
+                    thread,
+                    flags | more,
+                    entered.begin,
+                    0,
+                    end and max(end, entered.begin),
+                    status,
+                )
+                for track, more in zip(activity.tracks, entered.thinned.flags)
+            ]
         if flags & ev.STEP:
             unseen = self._sightings == entered.sightings and activity.kind != SiteKind.CLOSURE
             if unseen and (end or not entered.plans):
@@ -185,7 +220,10 @@ class SpanBuilder:
         if len(self._repeats) > _GENERATION:
             self._older_repeats, self._repeats, self._used = self._repeats, {}, {}
         self._sightings += 1
+        self.collective_spans += 1
         row = [track, site, group, instance, repeat, t, 0, 0, ev.OPEN]
+        if status := self._after_arrival.get((track, site)):
+            row[ev.START], row[ev.STATUS] = t, status
         self._ops.setdefault(key, []).append(row)
         return row
 
@@ -200,12 +238,21 @@ class SpanBuilder:
             return site
         return self._ids.unplanned(kind, self.group_sizes.get(group_key, 0), self._caller)
 
-    def start(self, t: int, membership: Membership, instance: int, kind: SiteKind) -> None:
-        for row in self._ops.get((membership.track, membership.group, instance), ()):
+    def start(self, t: int, membership: Membership, instance: int, kind: SiteKind, is_v1: bool) -> None:
+        rows = self._ops.get((membership.track, membership.group, instance), ())
+        for row in rows:
             if not row[ev.START]:
                 row[ev.START] = max(t, row[ev.BEGIN])
+                if not is_v1:
+                    self.expect_after_arrival(row)
                 return
-        self.arrive(t, membership, instance, kind)[ev.START] = t  # a V1 kernel logs its arrival only once
+        if is_v1 or not rows:  # a V1 kernel logs its arrival only once
+            self.arrive(t, membership, instance, kind)[ev.START] = t
+
+    def expect_after_arrival(self, row: list[int]) -> None:
+        """Outside a cluster, the site's later arrivals get this far at once, and the probes turn those lines off."""
+        if not self._ids.in_cluster:
+            self._after_arrival[row[ev.TRACK], row[ev.SITE]] = row[ev.STATUS]
 
     def end(self, t: int, key: ReplicaKey, status: int) -> None:
         rows = self._ops.get(key)

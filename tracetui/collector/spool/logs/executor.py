@@ -12,7 +12,7 @@ from tracetui_probes.messages import PREFIX
 VLOG = {"collective_ops": 1}
 
 _MOST_STEMS = 100_000
-_ENTERED, _ARRIVED, _STARTED, _ENDED = range(4)
+_ENTERED, _ARRIVED, _STARTED, _STARTED_V1, _ENDED = range(5)
 _STAGES = {b"CompleteParams": _ARRIVED, b"ExecuteAsync start": _STARTED, b"ExecuteAsync done": _ENDED}
 _STAGE = re.compile(
     rb"Collective(?:\w*OpKernel)? (CompleteParams|ExecuteAsync start|ExecuteAsync done) for (.*)"
@@ -39,8 +39,8 @@ class ExecutorLog:
         stage, membership, kind = known
         if stage == _ARRIVED:
             self._spans.arrive(line_time(prefix, now), membership, int(tail), kind)
-        elif stage == _STARTED:
-            self._spans.start(line_time(prefix, now), membership, int(tail), kind)
+        elif stage in (_STARTED, _STARTED_V1):
+            self._spans.start(line_time(prefix, now), membership, int(tail), kind, is_v1=stage == _STARTED_V1)
         elif stage == _ENDED:
             instance, _, status = tail.removeprefix(b"_key").partition(b" status ")
             done = status.strip() == b"OK"
@@ -58,5 +58,7 @@ class ExecutorLog:
             stage, name, job, index, device, group = match.groups()
             task = "" if job in (None, b"localhost") else f"{job.decode(errors='replace')}:{int(index or 0)}"
             kind = collective_kind(name.rpartition(b": ")[2].decode(errors="replace"))
-            self.stems[stem] = _STAGES[stage], self._spans.join(device.upper(), int(group), task), kind
+            is_v1_start = _STAGES[stage] == _STARTED and not stem.startswith(b"Collective ")
+            stage = _STARTED_V1 if is_v1_start else _STAGES[stage]
+            self.stems[stem] = stage, self._spans.join(device.upper(), int(group), task), kind
         return self.stems.get(stem)

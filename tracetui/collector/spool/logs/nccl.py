@@ -38,16 +38,20 @@ class NcclLog(LogSource):
             if not self._done or text.startswith(_EXPLICIT_DONE) or not text.endswith(b" 0"):
                 self._end(t, text)
         elif text.startswith(b"RunCollective rank"):
-            if not self._ready:
-                self._ready = True
-                self.milestone(t, MilestoneKind.NCCL_READY)
+            self._note_ready(t)
         elif match := _LAUNCHED.match(text):
+            self._note_ready(t)
             self._mark_launched(t, int(match[1] or EXPLICIT_NCCL_GROUP), int(match[2]), int(match[3]))
         elif match := _QUEUED.match(text):
             self._mark_queued(match[1], int(match[2]))
         elif text.startswith(b"Created nccl Communicator"):
             self._ready = self._done = False
             self.milestone(t, MilestoneKind.NCCL_INIT)
+
+    def _note_ready(self, t: int) -> None:
+        if not self._ready:
+            self._ready = True
+            self.milestone(t, MilestoneKind.NCCL_READY)
 
     def _member(self, group_key: int, instance: int, participant: int) -> Membership | None:
         if group_key == EXPLICIT_NCCL_GROUP:
@@ -64,6 +68,7 @@ class NcclLog(LogSource):
         for member in self.spans.memberships.values():
             if member.device == device and (row := self.spans.in_flight(member, instance, ev.NCCL_QUEUED)):
                 row[ev.STATUS] = ev.NCCL_QUEUED
+                self.spans.expect_after_arrival(row)
 
     def _mark_launched(self, t: int, group_key: int, instance: int, participant: int) -> None:
         member = self._member(group_key, instance, participant)
