@@ -2,16 +2,20 @@
 
 import os
 import pty
+import random
+import statistics
 import subprocess
 import sys
 import termios
 import threading
+import time
 from contextlib import suppress
 from multiprocessing.connection import Listener
 from pathlib import Path
 
 import psutil
 
+from tracetui.cli.demos import stand_in_gpus
 from tracetui.job.control import running_jobs
 from tracetui.job.launch import local_cluster
 
@@ -24,13 +28,27 @@ def show(what, figure, target=""):
     print(f"{what:58} {figure:>26}  {target and f'target: {target}'}".rstrip(), flush=True)
 
 
+def median_and_interval(shares):
+    """With a 95% interval by the bootstrap."""
+    chance = random.Random(0)
+    medians = sorted(statistics.median(chance.choices(shares, k=len(shares))) for _ in range(1000))
+    return f"{statistics.median(shares):+.2%} ({medians[25]:+.2%} to {medians[974]:+.2%})"
+
+
 def cpu_seconds(process):
-    return sum(process.cpu_times()[:2])
+    """To the nanosecond, from the process's CPU clock. /proc counts in hundredths of a second."""
+    return time.clock_gettime(~process.pid << 3 | 2)
 
 
 def collector_of(path):
     folder = next(str(job.folder) for job in running_jobs() if job.settings.record == str(path))
     return next(process for process in psutil.process_iter(["cmdline"]) if folder in (process.info["cmdline"] or ()))
+
+
+def own_processes(workload):
+    """Those of tracetui: the collector, the supervisor and any viewer."""
+    started = psutil.Process(workload.processes[0].pid)
+    return {started, workload.job.parent(), collector_of(workload.path)}
 
 
 def _drain(terminal):
@@ -57,17 +75,29 @@ class Workload:
             several = ["--workers", str(workers)] * (workers > 1)
             command, clusters = [*TRACETUI, "run", "--record", self.path, *several, *flags, "--", *command], [{}]
         command += ["profile"] * (mode == PROFILED)
-        self.processes = [subprocess.Popen(command, env=ENVIRONMENT | more, **streams) for more in clusters]
+        env = ENVIRONMENT
+        if name.endswith("gpus"):
+            env = env | stand_in_gpus.environment(stand_in_gpus.build(sys.executable), Path(folder, f"{mode}.gpus"))
+        self.processes = [subprocess.Popen(command, env=env | more, **streams) for more in clusters]
         with listener:
             self._workers = [listener.accept() for _ in range(workers)]
-        self.job = psutil.Process(next(worker.recv() for worker in self._workers))
-        self.set_up = self.run(1)
-        """Seconds to create the strategy and variables, and to trace."""
+        self._jobs = [psutil.Process(worker.recv()) for worker in self._workers]
+        self.job = self._jobs[0]
+        self.run(1)  # creates the strategy, and traces
+
+    def ask(self, request):
+        for worker in self._workers:
+            worker.send(request)
+        return [worker.recv() for worker in self._workers]
 
     def run(self, steps):
-        for worker in self._workers:
-            worker.send(steps)
-        return max([worker.recv() for worker in self._workers])
+        return max(self.ask(steps))
+
+    def kill(self):
+        for process in [*own_processes(self), *self._jobs]:
+            with suppress(psutil.NoSuchProcess):
+                process.kill()
+        self.processes[0].wait()
 
     def end(self):
         for worker in self._workers:

@@ -16,6 +16,8 @@ import tensorflow as tf  # noqa: E402
 def make_strategy(replicas=2):
     if "TF_CONFIG" in os.environ:
         return tf.distribute.MultiWorkerMirroredStrategy()
+    if tf.config.list_physical_devices("GPU"):
+        return tf.distribute.MirroredStrategy()
     cpu = tf.config.list_physical_devices("CPU")[0]
     tf.config.set_logical_device_configuration(cpu, [tf.config.LogicalDeviceConfiguration()] * replicas)
     return tf.distribute.MirroredStrategy([f"CPU:{n}" for n in range(replicas)])
@@ -51,6 +53,21 @@ def training(layers, width, batch, replicas=2, packed=True, compiled=True):
     return repeat(tf.function(step) if compiled else step)
 
 
+def chained(all_reduces=100):
+    """Each needs the one before, as in a model with synchronised batch norm."""
+    strategy = make_strategy()
+    with strategy.scope():
+        weight = tf.Variable(tf.ones(4), aggregation=tf.VariableAggregation.NONE)
+
+    def replica_step():
+        x = weight
+        for _ in range(all_reduces):
+            x = tf.distribute.get_replica_context().all_reduce("SUM", x / strategy.num_replicas_in_sync)
+        weight.assign(x)
+
+    return repeat(tf.function(lambda: strategy.run(replica_step)))
+
+
 def keras_fit():
     with make_strategy().scope():
         dense = tf.keras.layers.Dense
@@ -70,7 +87,9 @@ def small_functions():
 
 WORKLOADS = {
     "tiny": lambda: training(1, 4, 1),
-    "packed": lambda: training(8, 256, 448),
+    "packed": lambda: training(8, 256, 768),
+    "chained": chained,
+    "chained-gpus": chained,
     "eager": lambda: training(2, 64, 16, compiled=False),
     "8-replicas": lambda: training(1, 4, 1, replicas=8),
     "300-variables": lambda: training(300, 4, 1, packed=False),
@@ -100,5 +119,13 @@ with Client(ADDRESS) as benchmark:
     run_block = WORKLOADS[NAME]()
     run_block(2)
     benchmark.send(time.perf_counter() - began)
-    while steps := benchmark.recv():
-        benchmark.send(timed(lambda: run_block(steps)))
+    while request := benchmark.recv():
+        if isinstance(request, int):
+            benchmark.send(timed(lambda: run_block(request)))
+            continue
+        import switching
+
+        is_a_reading = request == "own threads"
+        benchmark.send(
+            switching.own_threads_seconds() if is_a_reading else switching.take_turns(run_block, *request[1:])
+        )

@@ -50,7 +50,8 @@ class MessageFilter:
         ours = rb"%b[A-Z]|(?:I\d{4} |\d{4}-.{21}: I)[^]\n]*[ /](?:%b)\.cc:" % (MARK, names)
         self._ours = re.compile(ours)
         # Nearly every line is ours, and this runs in the job, so those never reach Python.
-        self._other_lines = re.compile(rb"\n(?!%b)(.*)(?=\n)" % ours)
+        usual = rb"I0000 00:00:(?s:.{26})(?:%b)\.cc:" % names  # which is known without a search for the module
+        self._other_lines = re.compile(rb"\n(?!%b|%b)(.*)(?=\n)" % (usual, ours))
 
     def shown(self, lines: bytes) -> bytes:
         """The part of these whole lines that the user is to see."""

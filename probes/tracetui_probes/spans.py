@@ -20,6 +20,8 @@ from tracetui_probes.thread_state import Origin, origin, state
 
 MOST_SITES = 20_000
 """Past this, new sites lose their names and shapes, so ever-changing ones cannot fill memory."""
+_LONGEST_DRAW_NS = 1_000_000
+"""For each key. Older keys were drawn for a call that never came."""
 _VARYING = ("name", "shapes", "wire")
 
 _sites: dict[object, int] = {}
@@ -69,9 +71,14 @@ def site(kind: SiteKind, where: Origin, **details: Any) -> int:
 def enter(site_number: int) -> None:
     if collector.forked:
         collector.repeat_declarations()
-    keys, state.keys = b"".join(state.keys), []
+    began, keys = time_ns(), state.keys
+    if keys:
+        state.keys = []
+        if began - state.first_key_at < _LONGEST_DRAW_NS * len(keys):  # drawing them is part of the call
+            began = state.first_key_at
+        state.first_key_at = 0
     state.depth += 1
-    collector.write(b"%b %d %d %d%b\n" % (ENTER, time_ns() // 1000, get_ident(), site_number, keys))
+    collector.write(b"%b %d %d %d%b\n" % (ENTER, began // 1000, get_ident(), site_number, b"".join(keys)))
 
 
 def enter_here(kind: SiteKind, **details: Any) -> After:

@@ -118,6 +118,7 @@ class ThreadState(threading.local):
     in_copy = False
     in_reduce = False
     depth = 0
+    first_key_at = 0
     reduction: Any = None
     gather: Any = None
     launching: Any = None

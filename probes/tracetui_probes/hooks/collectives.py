@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from time import time_ns
 from types import MethodType
 from typing import Any, Optional
 
@@ -177,7 +178,10 @@ class _SiteLauncher:
         if not collector.connected:
             pass
         elif self._traced and functions.eager():
-            state.keys.append(self._template % instance)
+            keys = state.keys
+            if not keys:
+                state.first_key_at = time_ns()
+            keys.append(self._template % instance)
         else:
             spans.plan(self._template % instance, lasting=self._traced)
         return instance
