@@ -10,7 +10,7 @@ import tempfile
 
 from benchmarks.running import TRACED, WITH_UI, Workload, cpu_seconds, median_and_interval, own_processes
 
-STEADY_S, STEADY_RUNS = 3, 3
+STEADY_S, WARM_UP_RUNS, STEADY_RUNS = 3, 4, 4
 BLOCK_S = 0.05
 # name: workload, workers, mode, seconds of taking turns
 JOBS = {
@@ -36,10 +36,9 @@ def _beside_each_step(job, steps):
     def used():
         return sum(map(cpu_seconds, processes)) + sum(job.ask("own threads"))
 
-    job.run(steps)
+    job.run(WARM_UP_RUNS * steps)  # the collector looks more closely at a job's first steps
     before = used()
-    for _ in range(STEADY_RUNS):
-        job.run(steps)
+    job.run(STEADY_RUNS * steps)
     return (used() - before) / steps / STEADY_RUNS
 
 

@@ -28,7 +28,7 @@ from tracetui_probes.spool import Spool, Stream, create_files
 from tracetui_probes.stack_dump import dump_stacks
 
 _STACK_SIGNAL = signal.SIGRTMAX - 3
-_POLL_MS = 50
+_POLL_MS = 100
 _SIGNAL_SET_BYTES = 128
 
 # This keeps the GIL; winning it back from a busy thread would take 5 ms.

@@ -14,6 +14,7 @@ from tracetui.collector.job_description import describe_job
 from tracetui.collector.lifetime import Lifetime
 from tracetui.collector.nccl_logs import NcclLogs
 from tracetui.collector.output import OutputFile
+from tracetui.collector.pacing import CALM_TICK_S, HURRIED_TICK_S, TICK_S, Pacing
 from tracetui.collector.processes import ports, untraced
 from tracetui.collector.processes.cgroup import MemoryMonitor
 from tracetui.collector.processes.registry import ProcessRegistry
@@ -35,7 +36,7 @@ from tracetui.views.metrics.readings import JobState, job_state
 from tracetui.views.metrics.schedule import Metrics
 from tracetui.views.report_types import JobFacts
 
-TICK_S = 0.1
+_RAREST_SURVEY = 30 * SECOND
 _VITALS = 490_000
 _USAGE = 190_000
 _NOTHING_TRACED = (
@@ -71,6 +72,7 @@ class Collector:
         self._nccl_logs = NcclLogs(folder)
         self._metrics = Metrics(settings.metrics, self._job_states, self._alerts.say)
         self._profiling = Profiling(self._engine, self._registry, self._hub, folder)
+        self._pacing = Pacing(self._engine)
         self._surveyor = ThreadPoolExecutor(1)
         self._ports: Future[dict[str, PortState]] | None = None
         self._suspects: dict[int, str] = {}
@@ -91,7 +93,8 @@ class Collector:
             behind = self._registry.read(now)
             self._every(_VITALS, self._check_processes, now)
             self._every(_USAGE, self._read_usage, now)
-            self._every(min(max(2 * SECOND, (now - self._began) // 10), 30 * SECOND), self._survey, now)
+            self._pacing.update(now)
+            self._every(self._survey_period(now), self._survey, now)
             self._tick(ev.now(), settled=not behind and not 0 <= now - self._unsettled_at < 2 * SECOND)
         self._finish()
 
@@ -102,8 +105,12 @@ class Collector:
 
     def _pause(self, now: int) -> float:
         if self._registry.dumping or self._lifetime.command_ended_at > now - SECOND or self._hub.exchanging:
-            return TICK_S / 5
-        return TICK_S / 2 if self._engine.is_watched(now) else TICK_S
+            return HURRIED_TICK_S
+        return CALM_TICK_S if self._pacing.is_calm and not self._engine.is_watched(now) else TICK_S
+
+    def _survey_period(self, now: int) -> int:
+        by_age = min(max(2 * SECOND, (now - self._began) // 10), _RAREST_SURVEY)
+        return _RAREST_SURVEY if self._pacing.is_calm else by_age
 
     def _job_facts(self) -> JobFacts:
         return job_facts(self._engine.roster, [self._engine.path])
@@ -150,7 +157,8 @@ class Collector:
                 self._registry.adopt(pid)
 
     def _tick(self, now: int, settled: bool) -> None:
-        reviewing, flushing = settled and self._engine.is_review_due(now), self._engine.is_flush_due(now)
+        pace = self._engine if self._hub.client else self._pacing  # a hub's word is cheap to take, and may be urgent
+        reviewing, flushing = settled and pace.is_review_due(now), self._engine.is_flush_due(now)
         if flushing:
             self._read_output(now)
         if reviewing or flushing:

@@ -6,10 +6,10 @@ import re
 import sys
 import weakref
 from functools import partial
-from types import FrameType
 from typing import Any
 
 from tracetui_probes import spans
+from tracetui_probes.call_paths import CallPaths
 from tracetui_probes.connection import collector, limitation
 from tracetui_probes.frames import is_user_file
 from tracetui_probes.hooks import interludes, training
@@ -20,10 +20,9 @@ from tracetui_probes.silent import batches, variables
 from tracetui_probes.spare_lines import spare_lines
 from tracetui_probes.thread_state import Fetch, Origin, Trace, origin, source_maps, state
 
-_MOST_CALLS = 2000
 _traces: dict[bytes, Trace] = {}
 """By function name, for functions that have something to do with replicas, training or input."""
-_calls: dict[tuple[object, ...], tuple[int, object]] = {}
+_paths = CallPaths()
 eager: Any = None
 
 
@@ -73,23 +72,14 @@ def _call_site(name: bytes, where: Origin) -> int:
 
 
 def _before_call(context: Any, name: bytes, tensor_inputs: Any = (), *args: Any, **kwargs: Any) -> After:
-    """This runs at every step, so a call is known again by its stack's addresses alone."""
-    frame: FrameType | None = sys._getframe(2)
-    path: list[object] = [name, state.in_step or state.in_reduce]
-    codes = []
-    while frame is not None:
-        codes.append(frame.f_code)
-        path += id(frame.f_code), frame.f_lasti
-        frame = frame.f_back
+    nested = state.in_step or state.in_reduce
     on_behalf = state.replica or state.run  # of lines on another thread
-    known = None if on_behalf else _calls.get(key := tuple(path))
-    if known is None:
+    site = None if on_behalf else _paths.find(name, nested)
+    if site is None:
         where = origin()
-        known = _call_site(name, where), codes  # the codes are kept, so that their ids stay theirs
+        site = _call_site(name, where)
         if not (on_behalf or where.variable):
-            if len(_calls) > _MOST_CALLS:
-                _calls.clear()
-            _calls[key] = known
+            _paths.add(name, nested, site)
     spare_lines.calls_to_go -= 1
     if not spare_lines.calls_to_go:
         spare_lines.turn_off()
@@ -97,9 +87,9 @@ def _before_call(context: Any, name: bytes, tensor_inputs: Any = (), *args: Any,
     after: After = spans.leave
     if trace and state.in_step:
         training.repeat(trace.learning)
-    elif trace and not (on_behalf or state.in_reduce) and steps.before_call(trace, tensor_inputs):
+    elif trace and not (on_behalf or nested) and steps.before_call(trace, tensor_inputs):
         after = partial(_after_step, trace)
-    spans.enter(known[0])
+    spans.enter(site)
     return after
 
 

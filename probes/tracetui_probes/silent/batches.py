@@ -6,7 +6,7 @@ import hashlib
 import math
 from array import array
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Union
 
 from tracetui_probes.frames import keras_fit_frame
 from tracetui_probes.patching import After, find, patch
@@ -60,8 +60,8 @@ def is_empty(tensor: Any) -> bool:
     return tensors.is_eager(tensor) and tensor._shape_tuple()[:1] == (0,)
 
 
-class Batch:
-    """The arguments of one step, held until they are read."""
+class StepArguments:
+    """Those of one step, held until they are read."""
 
     def __init__(self, arguments: Sequence[Any], frames: tuple[Frame, ...]) -> None:
         self.frames = frames
@@ -71,28 +71,36 @@ class Batch:
             if value := tensors.value_of_tensor(tensor):
                 self.values.append((value, tensor.dtype.size, tensor._num_elements() >= fewest))
 
-    def describe(self) -> dict[str, object]:
+        self.on_gpu = not all(value.on_cpu for value, _, _ in self.values)
+
+    def describe(self) -> dict[str, object] | None:
+        """None if each holds one value throughout."""
         digest, variety = hashlib.sha256(), 0
         for value, width, is_data in self.values:
             sample = value.take_sample() or b""
             digest.update(sample)
             if is_data:
                 variety = max(variety, len({sample[n : n + width] for n in range(0, len(sample), width)}))
-        return {"hash": digest.hexdigest(), "variety": variety, "frames": self.frames}
+        return {"hash": digest.hexdigest(), "variety": variety, "frames": self.frames} if variety > 1 else None
 
 
-class FitsMetrics(Batch):
+class FitsMetrics:
     """`fit` fetches inside its graph. Workers whose own losses are equal to the last bit have had equal batches."""
 
     def __init__(self, inputs: Sequence[Any]) -> None:
-        self.values = [(value, 4, True) for value in variables.metrics_among(inputs)]
+        self._values = list(variables.metrics_among(inputs))
+        self.on_gpu = not all(value.on_cpu for value in self._values)
 
-    def describe(self) -> dict[str, object]:
-        samples = b"".join(value.take_sample() or b"" for value, _, _ in self.values)
+    def describe(self) -> dict[str, object] | None:
+        """None if none of them is a loss."""
+        samples = b"".join(value.take_sample() or b"" for value in self._values)
         # Counts are equal on every worker anyway.
         has_loss = any(math.isfinite(total) and not total.is_integer() for total in array("f", samples))
-        digest = hashlib.sha256(samples).hexdigest()
-        return {"hash": digest, "variety": 2 if has_loss else 0, "frames": (), "by_metrics": True}
+        return {"hash": hashlib.sha256(samples).hexdigest(), "by_metrics": True} if has_loss else None
+
+
+Batch = Union[StepArguments, FitsMetrics]
+"""What shows whether workers had the same batch."""
 
 
 def _is_readable(tensor: Any) -> bool:
@@ -104,7 +112,7 @@ def _is_readable(tensor: Any) -> bool:
 def batch_of(arguments: Sequence[Any], may_be_sliced: bool) -> Batch | None:
     """None if equal arguments would not show that workers train on equal data."""
     frames, Fetches.frames = Fetches.frames, ()
-    return None if not arguments or (may_be_sliced and not frames) else Batch(arguments, frames)
+    return None if not arguments or (may_be_sliced and not frames) else StepArguments(arguments, frames)
 
 
 def batch_of_call(inputs: Sequence[Any], arguments: Arguments, fetches: bool) -> Batch | None:

@@ -62,7 +62,7 @@ class _Reading:
         self._copies = [_Copies(one) for one in chosen]
         self._batch = batch
         self.on_gpu = any(copies.on_gpu for copies in self._copies)
-        self.on_gpu |= batch is not None and not all(value.on_cpu for value, _, _ in batch.values)
+        self.on_gpu |= batch is not None and batch.on_gpu
 
     def send(self) -> None:
         variables = list(filter(None, (copies.describe() for copies in self._copies)))

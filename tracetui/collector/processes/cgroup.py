@@ -13,7 +13,8 @@ _STEPS = 20
 
 def _read(path: Path) -> str:
     try:
-        return path.read_text(errors="replace")
+        with open(path, "rb", buffering=0) as file:
+            return file.read().decode(errors="replace")
     except OSError:
         return ""
 
@@ -48,8 +49,8 @@ def out_of_memory_kills(counter: Path | None) -> int | None:
     return _number(_read(counter), "oom_kill") if counter else None
 
 
-def _limit(folder: Path) -> int:
-    text = (_read(folder / "memory.max") or _read(folder / "memory.limit_in_bytes")).strip()
+def _limit(file: Path) -> int:
+    text = _read(file).strip()
     return int(text) if text.isdigit() else _NO_LIMIT
 
 
@@ -59,14 +60,17 @@ class MemoryMonitor:
     def __init__(self, pid: int, host: str) -> None:
         self._host = host
         self._folders = folders_of(pid)
+        files = (folder / name for folder in self._folders for name in ("memory.max", "memory.limit_in_bytes"))
+        self._limit_files = list(filter(_read, files))
         self._recorded: tuple[int, int] | None = None
 
     def use_and_limit(self) -> tuple[int, int] | None:
         """None if there is no limit."""
-        folder = min(self._folders, key=_limit, default=None)
-        if folder is None or not 0 < (limit := _limit(folder)) < _NO_LIMIT:
+        limits = {file: _limit(file) for file in self._limit_files}
+        tightest = min(limits, key=limits.__getitem__, default=None)
+        if tightest is None or not 0 < (limit := limits[tightest]) < _NO_LIMIT:
             return None
-        counts = _read(folder / "memory.stat")  # the page cache gives way, so it does not count
+        counts = _read(tightest.with_name("memory.stat"))  # the page cache gives way, so it does not count
         used = sum(_number(counts, name) or 0 for name in ("anon", "shmem"))
         if (version_1 := _number(counts, "total_rss")) is not None:
             used = version_1 + (_number(counts, "total_shmem") or 0)

@@ -1,5 +1,6 @@
 """Read the CPU and memory of each worker's main process."""
 
+import mmap
 from contextlib import suppress
 from typing import NamedTuple
 
@@ -23,10 +24,11 @@ class _Reading(NamedTuple):
     """Of the recorded readings before it."""
 
 
-def _read(member: Member, now: int) -> _Reading:
-    process = psutil.Process(member.process.pid)
-    cpu, memory = process.cpu_times(), process.memory_info()
-    return _Reading(now, cpu.user + cpu.system, memory.rss, max(memory.rss - memory.shared, 0))
+def _memory(member: Member) -> tuple[int, int]:
+    """Resident bytes, and those of them that are its own. This runs often, and psutil takes five times as long."""
+    with open(f"/proc/{member.process.pid}/statm", "rb", buffering=0) as statm:
+        resident, shared = (int(pages) * mmap.PAGESIZE for pages in statm.read(256).split()[1:3])
+    return resident, max(resident - shared, 0)
 
 
 class UsageMonitor:
@@ -42,13 +44,17 @@ class UsageMonitor:
         found = []
         for member in roster.layout.workers.values():
             with suppress(psutil.Error, OSError):
-                if member.exit or not (reading := _read(member, now)).resident:
+                resident, anonymous = (0, 0) if member.exit else _memory(member)
+                if not resident:
                     continue
-                before = earlier.get(member.id, reading)
-                reading = reading._replace(peak=max(before.peak, before.anonymous))
-                is_due = now - before.t >= _PERIOD or reading.anonymous >= reading.peak + _LARGE_RISE
-                self._recorded[member.id] = reading if is_due or now < before.t else before
-                if is_due and now > before.t:
+                before = earlier.get(member.id)
+                peak = max(before.peak, before.anonymous) if before else anonymous
+                if before and 0 <= now - before.t < _PERIOD and anonymous < peak + _LARGE_RISE:
+                    self._recorded[member.id] = before
+                    continue
+                cpu = psutil.Process(member.process.pid).cpu_times()
+                reading = self._recorded[member.id] = _Reading(now, cpu.user + cpu.system, resident, anonymous, peak)
+                if before and now > before.t:
                     found.append(self._usage(member, before, reading, spare_heaps.get(member.process.pid, 0)))
         return found
 

@@ -62,8 +62,9 @@ class _Sampled(msgspec.Struct):
 
 class _Batch(msgspec.Struct):
     hash: str
-    variety: int
-    frames: list[tuple[str, int, str]]
+    variety: int = 0
+    """How many distinct values its arguments have."""
+    frames: list[tuple[str, int, str]] = []
     by_metrics: bool = False
 
 
@@ -102,7 +103,7 @@ class Readings:
         reading.secret = digests.short_hash(b"name", key)
         seed = b"%b %d %d" % (key, *reading.moment)  # so that no digest can be compared with an earlier one
         reading.digests = [_digest_of(one, seed) for one in values.variables if digests.is_readable(one.dtype)]
-        if (batch := values.batch) and batch.variety > 1:
+        if batch := values.batch:
             reading.batch = ev.BatchDigest(
                 keyed=digests.short_hash(b"batch", key, batch.hash.encode()),
                 plain=digests.short_hash(batch.hash.encode()) if batch.variety >= _MANY_VALUES else None,
