@@ -241,7 +241,7 @@ class SpanBuilder:
     def start(self, t: int, membership: Membership, instance: int, kind: SiteKind, is_v1: bool) -> None:
         rows = self._ops.get((membership.track, membership.group, instance), ())
         for row in rows:
-            if not row[ev.START]:
+            if not row[ev.START] or (row[ev.START] == row[ev.BEGIN] and not is_v1):
                 row[ev.START] = max(t, row[ev.BEGIN])
                 if not is_v1:
                     self.expect_after_arrival(row)
