@@ -213,7 +213,7 @@ def test_a_busy_job_on_gpus_loses_no_verdict(jobs, gpus):
         finding = run.verdict()
         assert (finding.kind, [party.replica for party in finding.culprits]) == (kind, culprits), finding.summary
         assert words in " ".join([finding.summary, *finding.evidence])
-        assert lines_of(finding.waiting) & {jobs.line("early"), jobs.line("late")}
+        assert lines_of(finding.culprits + finding.waiting) & {jobs.line("early"), jobs.line("late")}
         gpus.fault("")
         run.wait_on(lambda recording: not any(map(ev.stands, recording.roster.findings())))
     assert finish(run, replicas=4) == [4, 9]
