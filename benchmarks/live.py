@@ -8,7 +8,7 @@ from pathlib import Path
 import psutil
 
 from benchmarks.replay import show_spread
-from benchmarks.running import TRACED, Workload, collector_of, cpu_seconds, show
+from benchmarks.running import WITH_UI, Workload, collector_of, cpu_seconds, show
 from benchmarks.synthetic import SyntheticJob
 from benchmarks.terminal import Screen, screen_of
 from tracetui.events import types as ev
@@ -16,7 +16,7 @@ from tracetui.recording.reader import Recording
 from tracetui.views.moment import Moment
 
 STEPS_A_SECOND = 20
-SETTLING_S, REAL_S, MADE_UP_S = 5, 20, 12
+SETTLING_S, REAL_S, ATTENDED_S, MADE_UP_S = 10, 20, 6, 12
 LINES, LINE_EVERY_S = 10, 2.37
 _STEP_IN_HEADER = re.compile(rb"step (\d[\d,]*)\x1b")
 
@@ -27,38 +27,75 @@ def _meter(process: psutil.Process) -> Callable[[], float]:
     return lambda: (cpu_seconds(process) - before) / (time.monotonic() - began)
 
 
+class _WatchedJob:
+    """A real job that steps on time, and what the screen shows of it."""
+
+    def __init__(self, job: Workload, screen: Screen) -> None:
+        self._job, self._screen = job, screen
+        self._step_ends: list[float] = []
+        self._painted: list[tuple[float, bytes]] = []
+
+    def train(self, seconds: float) -> range:
+        """Returns the numbers of those steps, counting from 0."""
+        began, first = time.monotonic(), len(self._step_ends)
+        for step in range(1, round(seconds * STEPS_A_SECOND) + 1):
+            self._job.run(1)
+            self._step_ends.append(time.monotonic())
+            for painted in self._screen.read_until(began + step / STEPS_A_SECOND):
+                self._painted.append((time.monotonic(), painted))
+        return range(first, len(self._step_ends))
+
+    def line_delay(self, line: str) -> float:
+        """Milliseconds from the job's stdout to the screen. A line that has not shown by the next counts as that."""
+        began, first = time.monotonic(), len(self._painted)
+        Path(f"/proc/{self._job.job.pid}/fd/1").write_text(f"{line}\n")
+        self.train(LINE_EVERY_S)
+        seen = b""
+        for t, painted in self._painted[first:]:
+            if line.encode() in (seen := seen + painted):
+                return (t - began) * 1000
+        return LINE_EVERY_S * 1000
+
+    def step_delays(self, steps: range, recorded: int) -> list[float | None]:
+        """Milliseconds until the header counted each. `recorded` is the job's count at its end."""
+        shown = [(t, int(n.replace(b",", b""))) for t, part in self._painted for n in _STEP_IN_HEADER.findall(part)]
+        earlier = recorded - len(self._step_ends)
+        return [
+            next(((t - self._step_ends[step]) * 1000 for t, count in shown if count > earlier + step), None)
+            for step in steps
+        ]
+
+
 def real_job(folder: Path) -> None:
-    """TensorFlow, its collector, and `tracetui attach`."""
-    job = Workload("tiny", TRACED, folder)
-    ended: list[float] = []
-    shown: list[tuple[float, int]] = []
-
-    def train(seconds: int) -> None:
-        began = time.monotonic()
-        for step in range(1, seconds * STEPS_A_SECOND + 1):
-            job.run(1)
-            ended.append(time.monotonic())
-            for painted in screen.read_until(began + step / STEPS_A_SECOND):
-                shown.extend((time.monotonic(), int(n.replace(b",", b""))) for n in _STEP_IN_HEADER.findall(painted))
-
+    """TensorFlow under `tracetui run` in a terminal. Its UI gives way to one whose screen is read."""
+    job = Workload("tiny", WITH_UI, folder)
+    collector = collector_of(job.path)
+    job.processes[0].kill()
     try:
         with screen_of("-m", "tracetui", "attach", job.path) as screen:
             screen.wait_for("quit")
-            train(SETTLING_S)
-            meters = _meter(screen.process), _meter(collector_of(job.path))
-            train(REAL_S)
-            viewer, collector = (meter() for meter in meters)
+            watched = _WatchedJob(job, screen)
+            watched.train(SETTLING_S)
+            meters = _meter(screen.process), _meter(collector)
+            unattended = watched.train(REAL_S)
+            viewer, collecting = (meter() for meter in meters)
+            lines = [watched.line_delay(f"mark-{number}.") for number in range(LINES)]
+            screen.type("f")
+            meter, attended = _meter(screen.process), watched.train(ATTENDED_S)
+            viewer_attended = meter()
+            watched.train(1)
     finally:
         job.end()
         job.close()
-    figure = f"{viewer:.1%} + {collector:.1%} = {viewer + collector:.1%} of a core"
-    show(f"real job, {STEPS_A_SECOND} steps a second: viewer + collector", figure, "2.5%")
+        collector.wait()
     recording = Recording(job.path)
-    first = Moment(recording, recording.end).leader.steps - len(ended) + 1
-    waits = [
-        next(((t - end) * 1000 for t, count in shown if count >= step), None) for step, end in enumerate(ended, first)
-    ]
-    show_spread("  from a step to the header's count", waits[SETTLING_S * STEPS_A_SECOND :])
+    recorded = Moment(recording, recording.end).leader.steps
+    figure = f"{viewer:.1%} + {collecting:.1%} = {viewer + collecting:.1%} of a core"
+    show(f"real job, {STEPS_A_SECOND} steps a second: viewer + collector", figure, "2.5%")
+    show_spread("  a line of its output, to the screen", lines, "250 ms at p95")
+    show_spread("  a step, to the header's count", watched.step_delays(unattended, recorded))
+    show_spread("  the same, just after a key", watched.step_delays(attended, recorded), "250 ms at p95")
+    show("  the viewer, just after a key", f"{viewer_attended:.1%} of a core")
 
 
 def made_up_job(path: Path, what: str, workers: int, period: int, does: str = "trains") -> None:
@@ -83,7 +120,7 @@ def made_up_job(path: Path, what: str, workers: int, period: int, does: str = "t
         show(f"viewer alone, {what}", f"{meter():.1%} of a core", "1.5%")
         if does == "reports":
             delays = [_line_delay(job, screen, f"mark-{number}.") for number in range(LINES)]
-            show_spread("  an event, from the file to the screen", delays, "150 ms, after 100 in the collector")
+            show_spread("  a line, from the file to the screen", delays, "150 ms, after 100 in the collector")
     job.close()
 
 
@@ -99,9 +136,9 @@ def _in_real_time(job: SyntheticJob, screen: Screen, advance: Callable[[], None]
 def _line_delay(job: SyntheticJob, screen: Screen, line: str) -> float:
     """Milliseconds until a line of output shows. One that has not shown by the next counts as that long."""
     job.say(0, line)
-    written, delay, seen = None, None, b""
+    said, written, delay, seen = job.flushed_at, None, None, b""
     for painted in _in_real_time(job, screen, lambda: job.train(1), LINE_EVERY_S):
-        written = written or (None if job.engine.has_unwritten_events else time.monotonic())
+        written = written or (time.monotonic() if job.flushed_at > said else None)
         seen = seen[-len(line) :] + painted
         if written and delay is None and line.encode() in seen:
             delay = time.monotonic() - written
@@ -110,8 +147,7 @@ def _line_delay(job: SyntheticJob, screen: Screen, line: str) -> float:
 
 def main(folder: Path) -> None:
     real_job(folder)
-    made_up_job(folder / "few.ttrace", "4 replicas, 20 steps a second", 4, 75_000, "reports")
-    made_up_job(folder / "chatty.ttrace", "the same, with a line at each step", 4, 75_000, "chatters")
+    made_up_job(folder / "chatty.ttrace", "4 replicas, a line at each of 20 steps a second", 4, 75_000, "chatters")
     made_up_job(folder / "fast.ttrace", "2 replicas, 0.6 ms steps", 2, 900)
     made_up_job(folder / "many.ttrace", "256 replicas, 5 steps a second", 256, 300_000, "reports")
     made_up_job(folder / "hung.ttrace", "hung: nothing but heartbeats", 4, 40_000, "hangs")

@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from benchmarks.running import cpu_seconds, show
-from benchmarks.terminal import screen_of
+from benchmarks.terminal import Answer, screen_of
 
 LEFT, RIGHT, DOWN = "\x1b[D", "\x1b[C", "\x1b[B"
 STARTS = 7
@@ -37,7 +37,7 @@ def keys(path: Path) -> None:
     with screen_of("-m", "tracetui", "replay", path) as screen:
         screen.wait_for("quit")
 
-        def seek() -> float | None:
+        def seek() -> Answer | None:
             screen.press(f"g{places.uniform(0, 100):.2f}%")
             return screen.press("\r")
 
@@ -51,10 +51,11 @@ def keys(path: Path) -> None:
                 seeks.append(seek())
             zooms += map(screen.press, "-" * 16)
         others += map(screen.press, "]]]]]]][[[[[1234567nmmmuu")
-        show_spread("key to paint: all keys", [*seeks, *zooms, *others], "50 ms at p95")
-        show_spread("  seek to a random time", seeks)
-        show_spread("  zoom, from the whole run to 20 ms", zooms)
-        show_spread("  pan, scroll, panes, collectives", others)
+        answers = list(filter(None, [*seeks, *zooms, *others]))
+        show_spread("key to paint", [answer.first_byte for answer in answers], "50 ms at p95")
+        for what, some in ("seek to a random time", seeks), ("zoom", zooms), ("pan, scroll, panes", others):
+            show_spread(f"  {what}", [answer and answer.first_byte for answer in some])
+        show_spread("  until the Overview and tables have caught up", [answer.last_byte for answer in answers])
         # CPU time can be compared between two versions even on a loaded machine.
         each = (cpu_seconds(screen.process) - cpu) / len([*seeks, *zooms, *others])
         show("  CPU time for each key", f"{each * 1000:.0f} ms")

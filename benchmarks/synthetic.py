@@ -57,7 +57,8 @@ class SyntheticJob:
         self.engine = Engine(path, size_limit, 0, print)
         self.workers, self.period, self.collectives = workers, period, collectives
         self.names = [f"{task}:{index}" for index in range(workers)]
-        self.now = self._flushed = start
+        self.now = self.flushed_at = start
+
         self.steps = self.rows = 0
         self._random = np.random.default_rng(0)
         self._unflushed: list[ev.Row] = []
@@ -145,11 +146,11 @@ class SyntheticJob:
     def train(self, steps: int, slow: int | None = None) -> None:
         for _ in range(steps):
             self._unflushed += self._step(slow)
-            while self.now - self._flushed >= FLUSH:
-                self._flush_at(self._flushed + FLUSH)
+            while self.now - self.flushed_at >= FLUSH:
+                self._flush_at(self.flushed_at + FLUSH)
 
     def _flush_at(self, t: int) -> None:
-        rows, self._flushed = self._unflushed, t
+        rows, self.flushed_at = self._unflushed, t
         ended = [row for row in rows if row[ev.END] <= t]
         self._unflushed = [row for row in rows if row[ev.END] > t]
         self.rows += len(ended)

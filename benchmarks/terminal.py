@@ -10,6 +10,7 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import NamedTuple
 
 import psutil
 
@@ -18,6 +19,13 @@ QUIET = 0.15
 """Seconds without output, after which a frame counts as painted."""
 # An installed copy does not compile itself at every start.
 INSTALLED = {name: value for name, value in os.environ.items() if name != "PYTHONDONTWRITEBYTECODE"}
+
+
+class Answer(NamedTuple):
+    """Milliseconds after a key. A frame is worked out whole before any of it is written."""
+
+    first_byte: float
+    last_byte: float
 
 
 class Screen:
@@ -42,13 +50,16 @@ class Screen:
                 raise TimeoutError(f"{text!r} never showed")
             seen += more
 
-    def press(self, keys: str) -> float | None:
-        """Milliseconds until the last byte of the answer; None if the screen did not change."""
-        began, last = time.perf_counter(), None
+    def type(self, keys: str) -> None:
         os.write(self._master, keys.encode())
-        while self.read(QUIET if last else 0.5):
-            last = time.perf_counter()
-        return last and (last - began) * 1000
+
+    def press(self, keys: str) -> Answer | None:
+        """None if the screen did not change."""
+        began, times = time.perf_counter(), []
+        self.type(keys)
+        while self.read(QUIET if times else 0.5):
+            times.append((time.perf_counter() - began) * 1000)
+        return Answer(times[0], times[-1]) if times else None
 
     def peak_megabytes(self) -> float:
         status = Path(f"/proc/{self.process.pid}/status").read_text()

@@ -1,7 +1,7 @@
 """A user watching a recording that grows."""
 
 import pytest
-from viewing import FakeCollector, line_with, using
+from viewing import FakeCollector, line_with, using, viewer
 
 from benchmarks.synthetic import START, SyntheticJob
 from tracetui.analysis.engine import Engine
@@ -34,6 +34,22 @@ async def test_pausing_holds_the_moment_but_does_not_hide_a_hang(job, collector)
         assert "step 10 " in screen and "NOW: STALL" in screen and "behind" in screen
         assert "Press f" in user.told
         assert "STALLED" in await user.press("space")
+
+
+def test_output_stacks_and_faults_are_news_and_steps_are_not(job, collector):
+    session = viewer(job.path, collector).session
+
+    def is_news(happen):
+        before = session.latest_news()
+        happen()
+        job.flush()
+        session.tick()
+        return session.latest_news() != before
+
+    assert not is_news(lambda: job.train(5))
+    assert not is_news(lambda: job.engine.add(finding(job, FindingKind.STRAGGLER, Severity.NOTE)))
+    assert is_news(lambda: job.say(0, "epoch 2")) and is_news(job.take_stacks)
+    assert is_news(lambda: job.engine.add(finding(job, FindingKind.NO_PROGRESS, Severity.STALL)))
 
 
 async def test_a_stall_that_ends_clears_and_stays_marked(job, collector):

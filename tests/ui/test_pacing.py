@@ -13,7 +13,8 @@ TICK = 0.1
 def frames(seconds, frame_cost, news_every=None, attended=False):
     """When each frame was drawn, and how long each piece of news waited for one."""
     state = SimpleNamespace(now=100.0, cpu=0.0, last_news=0)
-    pacer, drawn, waits, unseen = pacing.Pacer(state, lambda: state.now, lambda: state.cpu), [], [], []
+    pacer = pacing.Pacer(lambda: state.last_news, lambda: state.now, lambda: state.cpu)
+    drawn, waits, unseen = [], [], []
     if attended:
         pacer.attend()
     for tick in range(1, round(seconds / TICK)):

@@ -19,7 +19,6 @@ from tracetui.recording.blocks import NO_ROWS, Block, BlockKind, Damaged, Rows
 MOST_NOTE_BYTES = 128 << 20
 MOST_LANES = 20_000
 _KNOWN_KINDS = frozenset(BlockKind)
-_NEWS = frozenset({BlockKind.NOTES, BlockKind.STACKS, BlockKind.OUTPUT})
 
 
 def _open(path: Path) -> BinaryIO:
@@ -56,8 +55,6 @@ class BlockFile:
         self.damage: dict[int, str] = {}
         """What could not be read, by offset."""
         self.begin = self.end = 0
-        self.last_news = 0
-        """When notes, stacks or output last came. Other blocks come all the time."""
         self.training_offset = 0
         """Where the first training step was declared. Blocks before it count calls."""
         self._offset = len(blocks.FILE_HEADER)
@@ -91,19 +88,17 @@ class BlockFile:
                 (stored := self.index[kind]).append(block)
                 if stored is spans:
                     row_counts.append(row_counts[-1] + items)
-                elif kind in _NEWS:
-                    self._take_news(block)
+                elif kind == BlockKind.NOTES:
+                    self._apply_notes(block)
         if self._offset != before and len(self.roster.layout.lanes) > MOST_LANES:
             raise UserError(f"{self.path} has more than {MOST_LANES:,} replicas, which is the limit")
         return self._offset != before
 
-    def _take_news(self, block: Block) -> None:
-        self.last_news = block.last
-        if block.kind == BlockKind.NOTES:
-            for event in self._events(block):
-                self.roster.apply(event)
-            if self.roster.counts_training and not self.training_offset:
-                self.training_offset = block.offset
+    def _apply_notes(self, block: Block) -> None:
+        for event in self._events(block):
+            self.roster.apply(event)
+        if self.roster.counts_training and not self.training_offset:
+            self.training_offset = block.offset
 
     def _was_replaced(self) -> bool:
         try:

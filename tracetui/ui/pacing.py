@@ -3,8 +3,6 @@
 import time
 from collections.abc import Callable
 
-from tracetui.recording.reader import Recording
-
 ATTENDED_SHARE, UNATTENDED_SHARE = 0.13, 0.013
 ATTENTION_LASTS = 10
 """Seconds after a key or the mouse, in which the user is surely looking."""
@@ -15,17 +13,18 @@ NEWS_AT_ONCE, NEWS_EVERY = 5, 2
 
 
 class Pacer:
-    """A limit on how often the screen is drawn. Steps wait their turn; output, stacks and other news need not."""
+    """A limit on how often the screen is drawn. Steps wait their turn; news need not."""
 
     def __init__(
         self,
-        recording: Recording,
+        news: Callable[[], object],
         clock: Callable[[], float] = time.monotonic,
         cpu_clock: Callable[[], float] = time.process_time,
     ) -> None:
-        self._recording, self._clock, self._cpu_clock = recording, clock, cpu_clock
+        """What `news` returns changes whenever there is some."""
+        self._news, self._clock, self._cpu_clock = news, clock, cpu_clock
         self._drawn_at = self._drawn_cpu = self._attended_until = self._news_used_until = 0.0
-        self._shown_news = 0
+        self._shown_news = news()
 
     def attend(self) -> None:
         self._attended_until = self._clock() + ATTENTION_LASTS
@@ -33,14 +32,14 @@ class Pacer:
     def drawing(self) -> None:
         now = self._drawn_at = self._clock()
         self._drawn_cpu = self._cpu_clock()
-        if self._recording.last_news != self._shown_news:
-            self._shown_news = self._recording.last_news
+        if self._news() != self._shown_news:
+            self._shown_news = self._news()
             self._news_used_until = min(max(self._news_used_until, now - NEWS_AT_ONCE * NEWS_EVERY) + NEWS_EVERY, now)
 
     def is_due(self, playing: bool) -> bool:
         """Whether a screen that is out of date may be drawn now."""
         now = self._clock()
-        if self._recording.last_news != self._shown_news and self._news_used_until + NEWS_EVERY <= now:
+        if self._news() != self._shown_news and self._news_used_until + NEWS_EVERY <= now:
             return True
         share = ATTENDED_SHARE if playing or now < self._attended_until else UNATTENDED_SHARE
         return now - self._drawn_at >= min((self._cpu_clock() - self._drawn_cpu) / share, LONGEST_WAIT)

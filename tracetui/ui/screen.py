@@ -57,7 +57,7 @@ class MainScreen(Screen[None]):
         self._header, self._footer = Canvas("header"), Canvas("footer")
         self._tabs, self._prompt = bars.PaneTabs(self._panes, self._choose), Prompt()
         self._split = Split.BOTH
-        self.pacer = Pacer(session.recording)
+        self.pacer = Pacer(session.latest_news)
         self._stale = self._drawing_soon = False
         self._shown_verdict = 0
         self._shown_selection: object = None
@@ -72,13 +72,13 @@ class MainScreen(Screen[None]):
     def tick(self) -> None:
         session = self.session
         self._stale |= session.tick()
-        news = session.news() if self._stale else []
-        if news and session.playhead.mode is not Mode.FOLLOWING and session.live:
-            self.say(f"{news[0].summary}. Press f to see it.", news[0].severity.upper())
+        faults = session.new_faults() if self._stale else []
+        if faults and session.playhead.mode is not Mode.FOLLOWING and session.live:
+            self.say(f"{faults[0].summary}. Press f to see it.", faults[0].severity.upper())
         if profile := session.profile_news():
             self.app.clear_notifications()
             self.notify(profile_text(profile), timeout=_PROFILE_NOTICE_S, markup=False)
-        urgent = news or session.no_signal or not session.live
+        urgent = faults or session.no_signal or not session.live
         if self._stale and (urgent or self.pacer.is_due(session.playhead.mode is Mode.PLAYING)):
             self._draw()
 

@@ -7,6 +7,8 @@ from contextlib import suppress
 from typing import TYPE_CHECKING
 
 from tracetui.events import types as ev
+from tracetui.events.kinds import Severity
+from tracetui.recording.blocks import BlockKind
 from tracetui.recording.reader import Recording
 from tracetui.ui.playhead import Mode, Playhead
 from tracetui.views import collective_search, health
@@ -80,12 +82,13 @@ class Session:
 
     @property
     def lagging_moment(self) -> Moment:
-        """For figures that are too dear to work out for every frame. It catches up once the playhead rests."""
+        """For figures that are too dear to work out for every frame. While paused, it catches up at the next tick."""
         moment, old = self.moment, self._lagging
         lag = min(max((moment.t - self.recording.begin) // 5, _SHORTEST_LAG), _LONGEST_LAG)
         is_alike = (old.layout, old.running, old.findings) == (moment.layout, moment.running, moment.findings)
         has_begun = old.leader.steps < min(moment.leader.steps, 2)
-        if abs(moment.t - old.t) > lag * max(self.playhead.speed, 1) or not is_alike or has_begun:
+        is_old = self.playhead.mode is not Mode.PAUSED and abs(moment.t - old.t) > lag * max(self.playhead.speed, 1)
+        if is_old or has_begun or not is_alike:
             self._lagging = moment
         return self._lagging
 
@@ -138,7 +141,13 @@ class Session:
         self._silent = now - self._heard > SILENCE
         return grew or self.no_signal != before
 
-    def news(self) -> list[ev.Finding]:
+    def latest_news(self) -> object:
+        """Changes with the job's output, its stacks and its faults, and not with its steps."""
+        index, findings = self.recording.index, self.recording.roster.finding_versions
+        fault = next((finding for finding in reversed(findings) if finding.severity != Severity.NOTE), None)
+        return len(index[BlockKind.OUTPUT]), len(index[BlockKind.STACKS]), fault
+
+    def new_faults(self) -> list[ev.Finding]:
         """Findings above a note that were raised since the last call."""
         fresh = [f for f in self.recording.roster.finding_versions if f.id not in self._announced and ev.stands(f)]
         self._announced.update(finding.id for finding in fresh)

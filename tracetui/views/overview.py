@@ -196,7 +196,7 @@ class Overview:
         found = {}
         for worker in self.moment.layout.names:
             own = [self._shares[lane] for lane in self.moment.layout.lanes_of(worker) if lane in self._shares]
-            found[worker] = {use: fmean(shares[use] for shares in own) for use in Use} if own else {}
+            found[worker] = own[0] if len(own) == 1 else _mean_shares(own)
         return found
 
     def worker_table(self, most: int) -> tuple[Table, list[list[str]]]:

@@ -8,6 +8,7 @@ from rich.text import Text
 from tracetui.diagnosis import wording
 from tracetui.events import types as ev
 from tracetui.model.timeline import Ints, cell_edges
+from tracetui.recording.blocks import BlockKind
 from tracetui.recording.reader import Recording
 from tracetui.recording.steps import step_bins
 from tracetui.views.text import MUTED, clock_time, joined, plain
@@ -16,6 +17,7 @@ from tracetui.views.time_marks import round_intervals
 _EIGHTHS = " ▁▂▃▄▅▆▇█"
 _CELLS = 480
 """More than any chart has columns, so that the words do not depend on its width."""
+_MANY_CHAPTERS = 100
 _HEADROOM = 1.15
 _OUTLIER = 2
 """Times the 90th percentile. Taller bars are cut off, or one stall would flatten all the others."""
@@ -28,7 +30,10 @@ class StepChart:
     """The mean step time in each part of a stretch."""
 
     def __init__(self, recording: Recording, began: int, ended: int) -> None:
-        self._edges = cell_edges(began, max(ended, began + _CELLS), _CELLS)
+        chapters = sum(began < block.last <= ended for block in recording.index[BlockKind.SUMMARY])
+        # With fewer cells than chapters, only their headers are read, which is many times quicker.
+        self._cell_count = cells = _CELLS if chapters < _MANY_CHAPTERS else min(chapters * 9 // 10, _CELLS)
+        self._edges = cell_edges(began, max(ended, began + cells), cells)
         # The outer two cells take the steps that lie outside the stretch.
         outer = np.concatenate([[min(recording.begin, began - 1)], self._edges, [self._edges[-1] + 1]])
         means = step_bins(recording, outer).mean[1:-1]
@@ -57,10 +62,10 @@ class StepChart:
 
     def _columns(self, width: int) -> Ints:
         """A cell in which no step ended shows the step that it is part of."""
-        following = np.searchsorted(self._cells, np.arange(_CELLS))
+        following = np.searchsorted(self._cells, np.arange(self._cell_count))
         filled = np.append(self._means, self._means[-1])[following]
-        starts = np.arange(width) * _CELLS // width
-        return np.asarray(np.add.reduceat(filled, starts) // np.diff(starts, append=_CELLS).clip(1))
+        starts = np.arange(width) * self._cell_count // width
+        return np.asarray(np.add.reduceat(filled, starts) // np.diff(starts, append=self._cell_count).clip(1))
 
     def rows(self, width: int, height: int) -> list[tuple[str, Text]]:
         """Top first, each with the round time that lies in it, if any."""
