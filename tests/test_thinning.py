@@ -147,7 +147,7 @@ BUSY_JOB = """
         context = tf.distribute.get_replica_context()
         x = tf.ones([4, 4])
         for _ in range(15):
-            x = context.all_reduce("SUM", x @ x)  # early
+            x = context.all_reduce("SUM", tf.tanh(x))  # early
         if os.environ.get("LOADS"):
             with tf.control_dependencies([x]):
                 x *= tf.numpy_function(lambda r: numpy.float32(load(r)), [context.replica_id_in_sync_group], tf.float32)
