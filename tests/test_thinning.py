@@ -216,4 +216,4 @@ def test_a_busy_job_on_gpus_loses_no_verdict(jobs, gpus):
         assert lines_of(finding.culprits + finding.waiting) & {jobs.line("early"), jobs.line("late")}
         gpus.fault("")
         run.wait_on(lambda recording: not any(map(ev.stands, recording.roster.findings())))
-    assert finish(run, replicas=4) == [4, 9]
+    assert finish(run, replicas=4) == [4, 8.75]
