@@ -51,6 +51,7 @@ class SyntheticJob:
         task: str = "worker",
         start: int = START,
         size_limit: int = 1 << 40,
+        flush_period: int = FLUSH,
     ) -> None:
         path.touch()
         self.path = path
@@ -58,7 +59,7 @@ class SyntheticJob:
         self.workers, self.period, self.collectives = workers, period, collectives
         self.names = [f"{task}:{index}" for index in range(workers)]
         self.now = self.flushed_at = start
-
+        self._flush_period = flush_period
         self.steps = self.rows = 0
         self._random = np.random.default_rng(0)
         self._unflushed: list[ev.Row] = []
@@ -146,8 +147,8 @@ class SyntheticJob:
     def train(self, steps: int, slow: int | None = None) -> None:
         for _ in range(steps):
             self._unflushed += self._step(slow)
-            while self.now - self.flushed_at >= FLUSH:
-                self._flush_at(self.flushed_at + FLUSH)
+            while self.now - self.flushed_at >= self._flush_period:
+                self._flush_at(self.flushed_at + self._flush_period)
 
     def _flush_at(self, t: int) -> None:
         rows, self.flushed_at = self._unflushed, t

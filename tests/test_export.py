@@ -13,8 +13,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from benchmarks.synthetic import FIRST_COLLECTIVE, GROUP, SyntheticJob
+from benchmarks.synthetic import CALL, FIRST_COLLECTIVE, GROUP, SyntheticJob
 from tracetui.events import types as ev
+from tracetui.model import thinned
 from tracetui.recording.reader import Recording
 from tracetui.views.perfetto import flows, threads
 from tracetui.views.perfetto import trace as perfetto
@@ -108,6 +109,14 @@ def test_a_call_that_outlasts_many_batches_stays_above_its_collectives(tmp_path,
     job.train(6)
     job.finish()
     assert not any("overlapping" in name for name in exported(job.path).slices)
+
+
+def test_a_thinned_call_is_marked(tmp_path):
+    job = SyntheticJob(tmp_path / "job.ttrace", 1)
+    for n, flags in enumerate([ev.STEP, ev.STEP | thinned.flags_with([0.5, 0.2])]):
+        job.engine.add_spans([(job.track(0), CALL, 0, 1, flags, job.now + 10 * n, 0, job.now + 10 * n + 5, ev.DONE)])
+    job.finish()
+    assert [event["args"].get("detail") for event in exported(job.path).slices["worker:0 CPU:0"]] == [None, "thinned"]
 
 
 def test_members_are_joined_though_others_are_not_observed(tmp_path, monkeypatch):

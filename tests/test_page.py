@@ -12,7 +12,9 @@ from tracetui.events import types as ev
 from tracetui.events.kinds import FindingKind, Severity
 from tracetui.recording.blocks import HEADER_SIZE, BlockKind
 from tracetui.recording.reader import Recording
+from tracetui.views.stretch import reported
 from tracetui.views.text_report import MOST_ROWS, page
+from tracetui.views.verdict import verdict_text
 
 
 @pytest.fixture
@@ -24,11 +26,11 @@ def job(tmp_path):
     job.close()
 
 
-def printed(path, width=200, **options):
+def printed(path, width=200, running=False):
     recording, console = Recording(path), Console(width=width, color_system=None)
     recording.verify()
     with console.capture() as capture:
-        console.print(page(recording, **options))
+        console.print(page(reported(recording, running)))
     return capture.get()
 
 
@@ -141,3 +143,12 @@ def test_of_many_replicas_the_straggler_is_kept(tmp_path):
 def test_the_views_do_not_load_textual():
     check = "import sys, tracetui.views.text_report, tracetui.views.perfetto.trace; print('textual' in sys.modules)"
     assert subprocess.check_output([sys.executable, "-c", check], text=True) == "False\n"
+
+
+def test_a_verdict_gives_no_count_of_the_waiting_where_it_lists_only_some(tmp_path):
+    job = SyntheticJob(tmp_path / "crowd.ttrace", 80)
+    job.train(3)
+    job.hang(1, 7)
+    job.close()
+    told = verdict_text(Recording(job.path).roster.findings()[0])
+    assert "worker:2 CPU:0 and others: waits" in row(told, "Affected")

@@ -163,7 +163,7 @@ async def test_one_off_collectives_fold_below_those_of_the_steps(job):
     per_step = [row[2].value for row in table.rows]
     assert per_step[0] >= per_step[1] == pytest.approx(15_000, rel=0.1)
     assert [cell.text for cell in table.rows[2][:2]] == ["5 others", "one-off, 15.0 s in all"]
-    lines = console().render_lines(text_report.page(Recording(job.path)))
+    lines = console().render_lines(text_report.page(at_the_end(job)))
     report = "\n".join("".join(segment.text for segment in line) for line in lines)
     assert report.partition("Collectives ─")[2].count("where") == 1
     async with using(job.path) as user:
@@ -191,6 +191,16 @@ def test_one_step_is_of_the_stretch_that_the_note_tells_of_though_the_pace_hardl
     figures = overview.Overview(at_the_end(job))
     assert (figures.change.step, figures.lately.steps) == (100, 10)
     assert "on worker:1" in figures.one_step_lines(100)[0].plain
+
+
+def test_a_step_time_that_stayed_is_said_once(job):
+    job.period = 2 * SECOND
+    job.train(100)
+    began = job.now
+    job.train(100)
+    job.note("Slow", began, SECOND // 2)
+    words = overview.Overview(at_the_end(job)).step_time_words(100).plain
+    assert "from about step 100" in words and "then" not in words
 
 
 def test_one_long_stall_is_no_change_of_pace_and_flattens_no_chart(job):

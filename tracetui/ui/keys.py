@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from typing import NamedTuple
 
+from tracetui.ui import job_questions
 from tracetui.ui.dialogs import Help
 from tracetui.ui.panes.output import OutputPane
 from tracetui.ui.panes.overview import OverviewPane
@@ -72,8 +73,8 @@ GROUPS = {
     ],
     "Stacks": [
         Command("s", "s", "Take stacks now", lambda ui: ui.show(StacksPane).take()),
-        Command("S", "S", "Take native stacks; pauses the job", lambda ui: ui.take_native_stacks()),
-        Command("p", "p", "Profile a few steps, for XProf", lambda ui: ui.take_profile()),
+        Command("S", "S", "Take native stacks; pauses the job", job_questions.take_native_stacks),
+        Command("p", "p", "Profile a few steps, for XProf", job_questions.take_profile),
         Command("comma", ",", "Earlier dump", lambda ui: ui.show(StacksPane).step_dump(-1)),
         Command("full_stop", ".", "Later dump", lambda ui: ui.show(StacksPane).step_dump(1)),
         Command("x", "x", "Show or fold framework frames", lambda ui: ui.show(StacksPane).toggle_folding()),
@@ -82,7 +83,7 @@ GROUPS = {
         Command("c", "c", "Copy the verdict", lambda ui: ui.copy_verdict()),
         Command("t", "t", "Light or dark theme", lambda ui: ui.switch_theme()),
         Command("question_mark,f1", "?", "Help", _show_help),
-        Command("q,ctrl+c,ctrl+q", "q", "Quit: detach, or stop the job", lambda ui: ui.leave()),
+        Command("q,ctrl+c,ctrl+q", "q", "Quit: detach, or stop the job", job_questions.leave),
     ],
 }
 _UNLISTED = [

@@ -9,10 +9,8 @@ from textual.screen import Screen
 
 from tracetui.diagnosis import wording
 from tracetui.errors import UserError
-from tracetui.job.settings import PROFILE_STEPS
 from tracetui.ui import bars, theme
 from tracetui.ui.canvas import Canvas
-from tracetui.ui.dialogs import Choice, Question
 from tracetui.ui.pacing import Pacer
 from tracetui.ui.panes.all_panes import PANES
 from tracetui.ui.panes.output import OutputPane
@@ -20,7 +18,6 @@ from tracetui.ui.panes.overview import OverviewPane
 from tracetui.ui.panes.pane import Pane
 from tracetui.ui.panes.selection import SelectionPane
 from tracetui.ui.panes.sequence import SequencePane
-from tracetui.ui.panes.stacks import StacksPane
 from tracetui.ui.panes.tables import CollectivesPane
 from tracetui.ui.panes.verdict import VerdictPane
 from tracetui.ui.panes.view import PaneView
@@ -218,43 +215,3 @@ class MainScreen(Screen[None]):
         if self._scheme:
             self._scheme = theme.LIGHT if self._scheme is theme.DARK else theme.DARK
             self.app.theme = self._scheme.name
-
-    def take_native_stacks(self) -> None:
-        def answered(key: str | None) -> None:
-            if key == "y":
-                self.show(StacksPane).take(native=True)
-
-        if self.session.controls_job:
-            take = Choice("y", "Take", "Each process is paused briefly while it is read.")
-            self.app.push_screen(Question("Take native stacks?", [take]), answered)
-        else:
-            self.say("Stacks can be taken only from a running job.")
-
-    def take_profile(self) -> None:
-        def answered(key: str | None) -> None:
-            if key == "y" and self.session.job:
-                self.session.job.profile(PROFILE_STEPS)
-
-        if self.session.controls_job:
-            take = Choice("y", "Profile", "TensorFlow's profiler runs on every worker, and slows those steps.")
-            self.app.push_screen(Question(f"Profile {PROFILE_STEPS} steps?", [take]), answered)
-        else:
-            self.say("Only a running job can be profiled.")
-
-    def leave(self) -> None:
-        session = self.session
-
-        def answered(key: str | None) -> None:
-            if key == "d":
-                self.app.exit()
-            elif key == "s" and session.job:
-                session.job.stop()
-                session.stopping = True
-                self.redraw()
-
-        if session.controls_job and not session.stopping:
-            detach = Choice("d", "Detach", "The job runs on; `tracetui attach` comes back.")
-            stop = Choice("s", "Stop", "Save the evidence, and end the job.", "red")
-            self.app.push_screen(Question("The job is still running", [detach, stop]), answered)
-        else:
-            self.app.exit()

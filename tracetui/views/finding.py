@@ -4,14 +4,13 @@ from msgspec.structs import replace
 from rich.text import Text
 
 from tracetui.diagnosis import wording
-from tracetui.diagnosis.thresholds import MOST_PARTIES
 from tracetui.events import types as ev
 from tracetui.events.kinds import Severity
 from tracetui.model.roster import Lane, natural
 from tracetui.views import source
 from tracetui.views.moment import Moment
 from tracetui.views.text import BLAME, MUTED, SEVERITY_COLOURS, clock_time, dotted, joined, plain, side_by_side, wrapped
-from tracetui.views.verdict import MOST_GROUPS, alike
+from tracetui.views.verdict import MOST_GROUPS, alike, group_names
 
 _TWO_COLUMNS = 116
 
@@ -88,9 +87,7 @@ def _sides(moment: Moment, finding: ev.Finding, width: int, context: int) -> lis
 def who_does_what(moment: Moment, group: list[ev.Party], parties: list[ev.Party], blamed: bool) -> Text:
     """For a group of `parties` that are alike."""
     names = sorted({moment.name(Lane(party.worker, party.device)) for party in group}, key=natural)
-    # A finding lists only so many, so the count would be wrong.
-    capped = len(parties) >= MOST_PARTIES and len(names) > wording.MOST_NAMES
-    who = plain(wording.listed([*names[:2], "others"] if capped else names), BLAME if blamed else "bold")
+    who = plain(group_names(names, parties), BLAME if blamed else "bold")
     return joined("Each of" if len(names) > 1 else "", who, group[0].doing, between=" ")
 
 

@@ -2,8 +2,7 @@
 
 from collections.abc import Iterable
 from functools import cached_property
-from itertools import accumulate, compress
-from statistics import fmean
+from itertools import compress
 from typing import NamedTuple
 
 from rich.text import Text
@@ -11,16 +10,15 @@ from rich.text import Text
 from tracetui.analysis.timing import Timing, Use, timing
 from tracetui.diagnosis import wording
 from tracetui.events import types as ev
-from tracetui.events.kinds import FindingKind
 from tracetui.model.roster import Lane
 from tracetui.views import source
 from tracetui.views.losses import speed_notes
 from tracetui.views.moment import Moment
+from tracetui.views.shares import Shares, as_shares, share_bar
 from tracetui.views.states import LOOKS
 from tracetui.views.step_chart import StepChart
-from tracetui.views.table import BLANK, Cell, Column, FittedTable, Table, sized
-from tracetui.views.tables import gpu_trouble
 from tracetui.views.text import MUTED, clock_time, dotted, fitted, joined, percent, plain, wrapped
+from tracetui.views.workers import Workers, leaks
 
 MARGIN = 11
 """The width of the labels at the left."""
@@ -29,11 +27,8 @@ _MAIN_SHARE = 0.06
 """Smaller ones go unnamed if that saves a line."""
 _WAITED_FOR = 0.15
 """How much less of its time a replica must wait than the typical one does, to be the one that sets the pace."""
-_NARROWEST_BAR = 12
 _LEAST_STEPS_BEFORE = 10
 _REPORTED_WORKERS = 8
-
-Shares = dict[Use, float]
 
 
 class Change(NamedTuple):
@@ -58,7 +53,7 @@ def overview_lines(moment: Moment, width: int, began: int | None = None) -> list
     parts = [
         overview.step_time_lines(width, 3),
         overview.one_step_lines(width),
-        overview.worker_lines(width, _REPORTED_WORKERS),
+        overview.workers.lines(width, _REPORTED_WORKERS),
     ]
     return [line for part in parts if part for line in (Text(), *part)][1:] if parts[0] else []
 
@@ -105,7 +100,7 @@ class Overview:
     @cached_property
     def _shares(self) -> dict[Lane, Shares]:
         steady = ((lane, self.lately.steady[lane]) for lane in self.lately.replicas)
-        return {lane: shares for lane, spent in steady if (shares := _as_shares(spent))}
+        return {lane: shares for lane, spent in steady if (shares := as_shares(spent))}
 
     @cached_property
     def _waited_for(self) -> Lane | None:
@@ -134,7 +129,8 @@ class Overview:
         if change:
             when = f" from about step {change.step:,}"
             at = plain(f" ({clock_time(change.t, today=self.moment.t)})", MUTED)
-            words = joined(f"{wording.duration(change.before)}, then ", now, when, at)
+            before = wording.duration(change.before)  # the same, if a note began later than its cause
+            words = joined("" if before == now.plain else f"{before}, then ", now, when, at)
         else:
             words = joined(now, " on average")
         details = []
@@ -162,16 +158,12 @@ class Overview:
         main = [share >= _MAIN_SHARE for share in named.values()]
         choices = full, times, compress(full, main), compress(times, main)
         legend = min((_packed(list(parts), room) for parts in choices), key=len)
-        return [joined(label("one step"), _bar(shares, max(room - whose.cell_len, 1)), whose), *indented(legend)]
-
-    @cached_property
-    def _leaks(self) -> list[ev.Finding]:
-        return [f for f in self.moment.findings if f.kind == FindingKind.MEMORY_GROWTH and not ev.is_over(f)]
+        return [joined(label("one step"), share_bar(shares, max(room - whose.cell_len, 1)), whose), *indented(legend)]
 
     @cached_property
     def to_fix(self) -> ev.Finding | None:
         """Memory that would run out, or else the note that costs most."""
-        return next(iter([*self._leaks, *speed_notes(self.moment)]), None)
+        return next(iter([*leaks(self.moment), *speed_notes(self.moment)]), None)
 
     def to_fix_lines(self, width: int, advice: bool = True, context: int = 0) -> list[Text]:
         """`context`: lines of source on each side of the one that the note cites."""
@@ -192,98 +184,12 @@ class Overview:
         return lines
 
     @cached_property
-    def _worker_shares(self) -> dict[str, Shares]:
-        found = {}
-        for worker in self.moment.layout.names:
-            own = [self._shares[lane] for lane in self.moment.layout.lanes_of(worker) if lane in self._shares]
-            found[worker] = own[0] if len(own) == 1 else _mean_shares(own)
-        return found
-
-    def worker_table(self, most: int) -> tuple[Table, list[list[str]]]:
-        """At most this many rows, and the workers of each. If some share a row, the notable ones keep their own."""
-        moment, workers = self.moment, self.moment.layout.names
-        blamed = {party.worker for note in moment.findings if note.cleared is None for party in note.culprits}
-        shown, rest = workers, []
-        if len(workers) > most:
-            waits = {worker: shares.get(Use.WAIT, 1) for worker, shares in self._worker_shares.items()}
-            ranked = sorted(workers, key=lambda worker: (worker not in blamed, round(waits[worker], 1)))
-            shown, rest = ranked[: most - 1], ranked[most - 1 :]
-        groups = {worker: [worker] for worker in shown}
-        if rest:
-            groups[f"{len(rest):,} others"] = rest
-        rows = [
-            [Cell(name, style="bold yellow" if name in blamed else ""), *self._usage_cells(group)]
-            for name, group in groups.items()
-        ]
-        columns = [Column("worker".ljust(MARGIN - 2), least=22)]
-        columns += [Column(title, numeric=True) for title in ("CPU", "memory", "GPU", "GPU memory")]
-        kept = [n for n in range(len(columns)) if any(row[n] != BLANK for row in rows)]
-        return Table([columns[n] for n in kept], [[row[n] for n in kept] for row in rows]), list(groups.values())
-
-    def worker_lines(self, width: int, most: int) -> list[Text]:
-        """A heading, and at most this many more lines."""
-        workers = self.moment.layout.names
-        if not workers:
-            return []
-        table, groups = self.worker_table(most)
-        heading, *lines = FittedTable(table, width).lines()
-        room = width - heading.cell_len - 2
-        if len(workers) < 2 or room < _NARROWEST_BAR or not (self._shares and self.lately.step_mean):
-            return [heading, *lines] if len(table.columns) > 1 else []
-        bars = (_bar(_mean_shares(self._worker_shares[worker] for worker in group), room) for group in groups)
-        heading = joined(heading, plain("  its step", f"bold {MUTED}"))
-        return [heading, *(joined(line, bar, between="  ") for line, bar in zip(lines, bars))]
-
-    @cached_property
-    def _at_work(self) -> Moment:
-        """What a job that has ended used as it exited says nothing."""
-        moment = self.moment
-        if moment.has_happened(moment.roster.finished) and not moment.verdict:
-            at_last_step = Moment(moment.recording, self._whole.ended)
-            return at_last_step if at_last_step.usage else moment
-        return moment
-
-    def _usage_cells(self, workers: list[str]) -> list[Cell]:
-        """Means, over these workers and over their GPUs."""
-        moment = self._at_work
-        usage = [moment.usage[worker] for worker in workers if worker in moment.usage]
-        lanes = (number for worker in workers for number in moment.layout.lanes_of_worker.get(worker, ()))
-        gpus = [moment.lane_gpus[number] for number in lanes if number in moment.lane_gpus]
-        cpu = Cell(f"{fmean(reading.cpu for reading in usage):,.0f}%") if usage else BLANK
-        memory = sized(fmean(reading.memory for reading in usage)) if usage else BLANK
-        if usage and any(party.worker in workers for leak in self._leaks for party in leak.culprits):
-            memory = Cell(f"↑ {memory.text}", style="yellow")
-        return [cpu, memory, *_gpu_cells(gpus)]
+    def workers(self) -> Workers:
+        return Workers(self.moment, self._shares, bool(self.lately.step_mean), MARGIN)
 
 
 def rate(per_second: float) -> str:
     return f"{per_second:,.0f}" if per_second >= 100 else f"{per_second:.3g}"
-
-
-def _gpu_cells(gpus: list[ev.GpuSample]) -> list[Cell]:
-    busy = [gpu.utilisation for gpu in gpus if gpu.utilisation is not None]
-    used = [gpu.memory_used for gpu in gpus if gpu.memory_used is not None]
-    figure = f"{fmean(busy):.0f}%" if busy else ""
-    utilisation = Cell(figure) if figure else BLANK
-    if any(map(gpu_trouble, gpus)):
-        utilisation = Cell(f"{figure}!", style="red")
-    return [utilisation, sized(fmean(used) if used else None)]
-
-
-def _as_shares(spent: dict[Use, float]) -> Shares:
-    whole = sum(spent.values())
-    return {use: time / whole for use, time in spent.items()} if whole else {}
-
-
-def _mean_shares(several: Iterable[Shares]) -> Shares:
-    known = [shares for shares in several if shares]
-    return _as_shares({use: sum(shares[use] for shares in known) for use in Use})
-
-
-def _bar(shares: Shares, width: int) -> Text:
-    ends = [round(share * width) for share in accumulate(shares.values())]
-    looks = (LOOKS[use.state] for use in shares)
-    return joined(*(plain(look.glyph * (end - x), look.colour) for look, x, end in zip(looks, [0, *ends], ends)))
 
 
 def _named_time(use: Use, took: float) -> Text:

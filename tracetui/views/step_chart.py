@@ -18,6 +18,8 @@ _EIGHTHS = " ▁▂▃▄▅▆▇█"
 _CELLS = 480
 """More than any chart has columns, so that the words do not depend on its width."""
 _MANY_CHAPTERS = 100
+_LEAST_STEPS_A_CHAPTER = 10
+"""A header counts whole steps, so with fewer its mean step is too rough."""
 _HEADROOM = 1.15
 _OUTLIER = 2
 """Times the 90th percentile. Taller bars are cut off, or one stall would flatten all the others."""
@@ -26,13 +28,19 @@ _LEAST_READINGS = 10
 _LABEL_SPACING = 28
 
 
+def _cell_count(recording: Recording, began: int, ended: int) -> int:
+    """With fewer cells than chapters, only the chapters' headers are read, which is many times quicker."""
+    counts = [block.value for block in recording.index[BlockKind.TOTALS] if began < block.last <= ended]
+    if len(counts) < _MANY_CHAPTERS or counts[-1] - counts[0] < _LEAST_STEPS_A_CHAPTER * len(counts):
+        return _CELLS
+    return min(len(counts) * 9 // 10, _CELLS)
+
+
 class StepChart:
     """The mean step time in each part of a stretch."""
 
     def __init__(self, recording: Recording, began: int, ended: int) -> None:
-        chapters = sum(began < block.last <= ended for block in recording.index[BlockKind.SUMMARY])
-        # With fewer cells than chapters, only their headers are read, which is many times quicker.
-        self._cell_count = cells = _CELLS if chapters < _MANY_CHAPTERS else min(chapters * 9 // 10, _CELLS)
+        self._cell_count = cells = _cell_count(recording, began, ended)
         self._edges = cell_edges(began, max(ended, began + cells), cells)
         # The outer two cells take the steps that lie outside the stretch.
         outer = np.concatenate([[min(recording.begin, began - 1)], self._edges, [self._edges[-1] + 1]])

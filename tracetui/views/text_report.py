@@ -10,7 +10,6 @@ from tracetui.analysis.timing import Timing, Use
 from tracetui.diagnosis import wording
 from tracetui.events import types as ev
 from tracetui.events.kinds import MilestoneKind
-from tracetui.recording.reader import Recording
 from tracetui.views import health, tables
 from tracetui.views.dumps import dump_lines, verdict_dump
 from tracetui.views.finding import finding_lines
@@ -27,12 +26,7 @@ MOST_FINDINGS = 12
 WIDEST = 140
 
 
-def page(recording: Recording, running: bool = False) -> Lines:
-    """`running`: the job is known to be alive, so an unfinished recording was not cut short."""
-    return page_of(reported(recording, running))
-
-
-def page_of(moment: Moment) -> Lines:
+def page(moment: Moment) -> Lines:
     """Of a whole run, or of a stretch."""
     return Lines(lambda width: _page(moment, min(width, WIDEST)))
 

@@ -3,6 +3,7 @@
 from collections import defaultdict
 
 from tracetui.diagnosis import wording
+from tracetui.diagnosis.thresholds import MOST_PARTIES
 from tracetui.events.types import Finding, Party, is_over
 
 MOST_GROUPS = 4
@@ -16,11 +17,17 @@ def alike(parties: list[Party]) -> list[list[Party]]:
     return list(groups.values())
 
 
+def group_names(names: list[str], parties: list[Party]) -> str:
+    """For some of `parties`. A finding lists only so many, and then a count of the rest would be wrong."""
+    is_capped = len(parties) >= MOST_PARTIES and len(names) > wording.MOST_NAMES
+    return wording.listed([*names[:2], "others"] if is_capped else names)
+
+
 def _sides(parties: list[Party], mark: str) -> list[str]:
     lines = []
     for group in alike(parties)[:MOST_GROUPS]:
-        names, frames = (f"{party.worker} {party.device}".strip() for party in group), group[0].frames
-        lines.append(f"  {mark} {wording.listed(names)}: {group[0].doing}")
+        names, frames = [f"{party.worker} {party.device}".strip() for party in group], group[0].frames
+        lines.append(f"  {mark} {group_names(names, parties)}: {group[0].doing}")
         width = max((len(wording.place(frame)) for frame in frames), default=0)
         lines += [f"      {wording.place(frame):{width}}  {frame.text or frame.function}" for frame in frames]
     return lines

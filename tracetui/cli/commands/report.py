@@ -22,9 +22,9 @@ def report(files: list[Path], as_json: bool, start: str | None = None, end: str 
     else:
         from rich.console import Console
 
-        from tracetui.views.text_report import page_of
+        from tracetui.views.text_report import page
 
-        Console().print(page_of(moment))
+        Console().print(page(moment))
         if (whole := with_other_hosts(recording)) != recording.files:
             say(f"this run has more files: tracetui report {shlex.join(map(paths.shown, whole))}")
     return int(moment.verdict is not None)

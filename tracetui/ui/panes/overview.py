@@ -57,13 +57,13 @@ def _figures(overview: Overview, width: int, room: int, height: int) -> list[Tex
     moment, prose, roomy = overview.moment, min(width, _LONGEST_LINE), height >= _ROOMY
     least_chart = overview.step_time_lines(width, 4 if roomy else 1, axis=roomy)
     one_step, others = overview.one_step_lines(width), _other_findings(overview, prose, roomy)
-    workers = overview.worker_lines(width, _LEAST_WORKERS)
+    workers = overview.workers.lines(width, _LEAST_WORKERS)
     for advice, context in (True, 2), (True, 0), (False, 0):
         to_fix = overview.to_fix_lines(prose, advice, context)
         spare = room - len(_stacked([least_chart, one_step, to_fix, others, workers], roomy))
         if spare >= 2 * context:
             break
-    workers = overview.worker_lines(width, _LEAST_WORKERS + max(spare * 2 // 3, 0))
+    workers = overview.workers.lines(width, _LEAST_WORKERS + max(spare * 2 // 3, 0))
     sections = [one_step, to_fix, others, workers, _costliest_collectives(moment, width) if height >= _TALL else []]
     spare = room - len(_stacked([[Text()], *sections], roomy))
     with_axis = spare > 1

@@ -107,7 +107,7 @@ def _tables(overview: Overview) -> list[TableSection]:
         TableSection("Replicas", text_report.replica_table(moment, MOST_ROWS), tables.replica_remarks(moment)),
         TableSection(
             "Workers",
-            overview.worker_table(_MOST_WORKERS)[0],
+            overview.workers.table(_MOST_WORKERS)[0],
             ["At the last reading, or at the last step of a job that ended with no fault."],
         ),
         TableSection("Functions", tables.functions(moment), []),

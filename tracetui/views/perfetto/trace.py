@@ -27,7 +27,7 @@ _BATCH_ROWS = 20_000
 _MOST_PADDING = 16
 _UNDECLARED = -1
 """Stands for every track that a damaged recording does not declare."""
-_STEP_FLAGS = ev.STEP | ev.INFERRED
+_SHOWN_FLAGS = ev.STEP | ev.INFERRED | ev.THINNED
 _STATUSES = {ev.DONE: "done", ev.FAILED: "failed", ev.SKIPPED: "skipped", ev.CUT: "cut short"}
 
 
@@ -100,6 +100,8 @@ class _Trace:
             name = "free dataset iterator"
         if flags & ev.STEP:
             args["step"] = "inferred" if flags & ev.INFERRED else "observed"
+        if flags & ev.THINNED:
+            args["detail"] = "thinned"
         if status != ev.DONE:
             args["status"] = _STATUSES.get(status, "unfinished")
         return _event(ph="X", name=name, cat=site.kind, args=args).removesuffix("}}")
@@ -130,9 +132,9 @@ class _Trace:
     def _slices(self, rows: Rows, site: Ints, rest_of_line: list[bytes | Texts]) -> Iterator[memoryview]:
         """`site` numbers the rows' sites from 0."""
         is_collective = rows[:, ev.GROUP] != 0
-        flags = np.where(is_collective, 0, rows[:, ev.FLAGS] & _STEP_FLAGS)
+        flags = np.where(is_collective, 0, rows[:, ev.FLAGS] & _SHOWN_FLAGS)
         status = rows[:, ev.STATUS].clip(0, ev.OPEN)
-        kinds, kind = np.unique((site * (ev.OPEN + 1) + status) * (_STEP_FLAGS + 1) + flags, return_inverse=True)
+        kinds, kind = np.unique((site * (ev.OPEN + 1) + status) * (_SHOWN_FLAGS + 1) + flags, return_inverse=True)
         examples = np.empty(len(kinds), np.int64)
         examples[kind] = np.arange(len(rows))
         traits = (column[examples].tolist() for column in (rows[:, ev.SITE], status, flags))
