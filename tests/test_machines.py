@@ -7,12 +7,13 @@ import shutil
 import signal
 import subprocess
 import sys
+from pathlib import Path
 
 import psutil
 import pytest
 from harness import HANG, ROOT, STAND_IN, TRACETUI, counts, free_ports, report, tf_config, wait_until, write_script
 from simulated import Simulated
-from test_supervisor import COUNTS_SIGNALS
+from test_supervisor import COUNTS_SIGNALS, awaits_signals
 
 from tracetui.events import types as ev
 from tracetui.recording import block_file, store, trimming
@@ -50,7 +51,7 @@ def test_under_gvisor_a_signal_to_the_whole_group_reaches_the_job_once(jobs, mac
     run, expected = jobs.trace(COUNTS_SIGNALS, env=machine | {"THIN_PROC": 1, "NO_PIDFD": 1}), ["ready"]
     for send, number in ((os.killpg, signal.SIGTERM), (os.kill, signal.SIGTERM), (os.killpg, signal.SIGUSR1)):
         run.wait(lambda: run.stdout.split() == expected)
-        run.wait(lambda: "sigtimedwait" in open(f"/proc/{run.process.pid}/wchan").read())  # noqa: SIM115
+        run.wait(lambda: awaits_signals(run))
         detectors = live_detectors(run)
         send(run.process.pid, number)
         if send is os.killpg:
@@ -59,6 +60,22 @@ def test_under_gvisor_a_signal_to_the_whole_group_reaches_the_job_once(jobs, mac
     run.wait(lambda: run.stdout.split() == expected)
     run.process.send_signal(signal.SIGUSR2)
     assert (run.finish(), run.stdout.split()) == (7, expected)
+
+
+def test_under_gvisor_a_detector_that_is_slow_to_die_neither_doubles_a_signal_nor_swallows_the_next(jobs, machine):
+    run = jobs.trace(COUNTS_SIGNALS, env=machine | {"THIN_PROC": 1, "NO_PIDFD": 1})
+    run.wait(lambda: run.stdout)
+    (detector,) = map(psutil.Process, run.wait(lambda: live_detectors(run)))
+    detector.suspend()
+    run.wait(lambda: detector.status() == psutil.STATUS_STOPPED)
+    os.killpg(run.process.pid, signal.SIGTERM)
+    channel = Path(f"/proc/{run.process.pid}/wchan")
+    run.wait(lambda: "poll" in channel.read_text() or run.stdout.count("SIGTERM") > 1)
+    detector.resume()
+    run.wait(lambda: live_detectors(run) - {detector.pid} and awaits_signals(run) and "SIGTERM" in run.stdout)
+    assert run.stdout.split() == ["ready", "SIGTERM"]
+    run.process.send_signal(signal.SIGTERM)
+    run.wait(lambda: run.stdout.split() == ["ready", "SIGTERM", "SIGTERM"])
 
 
 @pytest.mark.tensorflow

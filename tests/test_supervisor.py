@@ -6,6 +6,7 @@ import signal
 import stat
 import subprocess
 import sys
+from pathlib import Path
 
 import psutil
 import pytest
@@ -23,6 +24,12 @@ COUNTS_SIGNALS = """
     while True:
         time.sleep(0.01)
 """
+
+
+def awaits_signals(run):
+    """With no timeout. One that comes in the short wait after another is taken together with that."""
+    channel, call = (Path(f"/proc/{run.process.pid}/{name}").read_text() for name in ("wchan", "syscall"))
+    return "sigtimedwait" in channel and call.split()[3:4] == ["0x0"]
 
 
 @pytest.mark.parametrize("script, code", [("exit 0", 0), ("exit 3", 3), ("kill -TERM $$", -15), ("kill -KILL $$", -9)])
@@ -51,7 +58,7 @@ def test_each_signal_reaches_the_job_once_and_never_escalates(jobs, send):
     run, expected = jobs.trace(COUNTS_SIGNALS), ["ready"]
     for number in (signal.SIGUSR1, signal.SIGTERM, signal.SIGUSR1, signal.SIGINT, signal.SIGTERM, signal.SIGINT):
         run.wait(lambda: run.stdout.split() == expected)
-        run.wait(lambda: "sigtimedwait" in open(f"/proc/{run.process.pid}/wchan").read())  # noqa: SIM115
+        run.wait(lambda: awaits_signals(run))
         send(run.process.pid, number)
         expected.append(number.name)
     run.wait(lambda: run.stdout.split() == expected)
@@ -223,7 +230,7 @@ def test_every_signal_that_can_be_passed_on_is_and_harms_none_of_our_processes(j
     numbers = sorted(signal.valid_signals() - {signal.SIGKILL, signal.SIGSTOP})
     for burst in [*([number] for number in numbers), [signal.SIGRTMIN] * 3, [signal.SIGUSR1]]:
         run.wait(lambda: list(map(int, run.stdout.split())) == expected)
-        run.wait(lambda: "sigtimedwait" in open(f"/proc/{run.process.pid}/wchan").read())  # noqa: SIM115
+        run.wait(lambda: awaits_signals(run))
         for number in burst:
             send(run.process.pid, number)
         expected += burst

@@ -3,11 +3,13 @@
 import os
 import re
 import signal
+import socket
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
 _FATAL_WITHOUT_A_CORE = {signal.SIGHUP, signal.SIGINT, signal.SIGTERM, signal.SIGUSR1, signal.SIGUSR2, signal.SIGALRM}
+_ANSWER_S = 3.0
 
 
 class GroupSignalDetector:
@@ -19,25 +21,24 @@ class GroupSignalDetector:
     def __init__(self, announce: Callable[[int], None]) -> None:
         self.pid = 0
         self._announce = announce
-        self._lifeline = -1
         self._seen: set[int] = set()
         self._fatal = set() if "ShdPnd" in _status(os.getpid()) else _FATAL_WITHOUT_A_CORE
         self._start()
 
     def _start(self) -> None:
-        stdin, self._lifeline = os.pipe()  # it ends when we do
-        silent = [(os.POSIX_SPAWN_OPEN, fd, os.devnull, os.O_WRONLY, 0) for fd in (1, 2)]
-        with suppress(OSError):
+        theirs, self._lifeline = socket.socketpair()  # it ends when we do
+        self._lifeline.settimeout(_ANSWER_S)
+        echoing = [(os.POSIX_SPAWN_DUP2, theirs.fileno(), descriptor) for descriptor in (0, 1)]
+        with theirs, suppress(OSError):
             self.pid = os.posix_spawnp(
                 "cat",
                 ["cat"],
                 {},
-                file_actions=[(os.POSIX_SPAWN_DUP2, stdin, 0), *silent],
+                file_actions=[*echoing, (os.POSIX_SPAWN_OPEN, 2, os.devnull, os.O_WRONLY, 0)],
                 setsigmask=signal.valid_signals() - self._fatal,
                 setsigdef=self._fatal,
             )
             self._announce(self.pid)
-        os.close(stdin)
 
     def dismiss(self) -> None:
         _end(self.pid, self._lifeline)
@@ -46,11 +47,13 @@ class GroupSignalDetector:
         self.pid = 0
         if -code in self._fatal:
             self._seen.add(-code)
-            os.close(self._lifeline)
+            self._lifeline.close()
             self._start()
 
     def take(self) -> set[int]:
         """The signals that the whole group has been sent since the last call."""
+        if self._fatal and self.pid and self._is_dying():
+            self.reaped(os.waitstatus_to_exitcode(os.waitpid(self.pid, 0)[1]))
         seen = self._seen
         if _pending(self.pid):
             old = self.pid, self._lifeline
@@ -59,6 +62,14 @@ class GroupSignalDetector:
             _end(*old)
         self._seen = seen & signal.sigpending()  # our own copy has yet to be received
         return seen
+
+    def _is_dying(self) -> bool:
+        """On a busy host it dies long after it was signalled, but it echoes nothing in between."""
+        try:
+            self._lifeline.send(b".", socket.MSG_NOSIGNAL)
+            return not self._lifeline.recv(1)
+        except OSError as error:
+            return isinstance(error, ConnectionError)
 
 
 def _status(pid: int) -> str:
@@ -73,8 +84,8 @@ def _pending(pid: int) -> set[int]:
     return {number for number in range(1, signal.NSIG) if match and int(match[1], 16) >> (number - 1) & 1}
 
 
-def _end(pid: int, lifeline: int) -> None:
-    os.close(lifeline)
+def _end(pid: int, lifeline: socket.socket) -> None:
+    lifeline.close()
     with suppress(OSError):
         if pid and not os.waitpid(pid, os.WNOHANG)[0]:
             os.kill(pid, signal.SIGKILL)
