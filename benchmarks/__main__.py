@@ -3,7 +3,7 @@
 import subprocess
 import sys
 
-from benchmarks import collecting, hub, long_run, overhead, readings, verdicts
+from benchmarks import collecting, hub, long_run, overhead, readings, scorecard, verdicts
 
 PARTS = {
     "overhead": lambda: overhead.main(sys.argv[2:]),
@@ -13,6 +13,7 @@ PARTS = {
     "collector": collecting.main,
     "hub": hub.main,
     "verdicts": verdicts.main,
+    "scorecard": lambda: scorecard.main(sys.argv[2:]),
     "viewer": lambda: subprocess.run([sys.executable, "-m", "benchmarks.viewer", *sys.argv[2:]], check=True),
 }
 

@@ -17,7 +17,6 @@ mostly         the use that takes the most time
 tuned          a healthy job gets no note either
 stalls         a healthy job may get stalls that clear
 looks_busy     another: it computes for ever, and so is not ended
-always         it runs with the ordinary tests too, as one with a remedy does
 
 The finding must cite each line that ends in `# cite`, among at most 8.
 """
@@ -26,7 +25,6 @@ import json
 import re
 import sys
 
-import pytest
 from harness import ROOT, counts, free_ports, lines_of, write_script
 
 from tracetui.events import types as ev
@@ -47,21 +45,39 @@ LAUNCHER = """
 """
 
 
+class KnownShortfall(AssertionError):
+    """The case goes as its labels say, and that counts as wrong."""
+
+
 class Case:
-    """A script, and its labels."""
+    """A script, and its labels. Each assertion has a message, since the scorecard runs without pytest."""
 
     def __init__(self, script, labels):
-        self.name = f"{script.parent.name}/{script.stem}"
+        self.set = script.parent.name
+        self.name = f"{self.set}/{script.stem}"
         self.labels = labels
         self._script = script
 
+    @property
+    def is_about_speed(self):
+        return "slow" in self.set or bool(self.labels.keys() & {"slow", "tuned", "mostly"})
+
     def check(self, jobs, gpus):
+        """Returns the finding, or None for a healthy job."""
         if "blame" not in self.labels:
-            self._check_healthy(jobs, gpus)
-        elif self.labels.get("slow"):
-            self._check_note(jobs, gpus)
+            return self._check_healthy(jobs, gpus)
+        if self.labels.get("slow"):
+            return self._check_note(jobs, gpus)
+        return self._check_fault(jobs, gpus)
+
+    def check_remedy(self, jobs, gpus):
+        cured = self._start(jobs, gpus, record="cured", REMEDY=1)
+        if self.labels.get("servers_stay"):
+            cured.wait(lambda: "done" in cured.stdout)
         else:
-            self._check_fault(jobs, gpus)
+            _check_exit(cured, [0])
+        standing = _summaries(filter(ev.stands, cured.recording().roster.findings()))
+        assert not standing, f"with the remedy: {standing}"
 
     def _check_fault(self, jobs, gpus):
         case = self.labels
@@ -69,50 +85,46 @@ class Case:
         run = self._start(jobs, gpus, *flags)
         if case.get("only_a_note"):
             (note,) = run.wait_on(lambda recording: [f for f in recording.roster.findings() if lines_of(f.culprits)])
-            assert note.severity == Severity.NOTE
+            assert note.severity == Severity.NOTE, f"more than a note: {note.summary}"
             _check_content(case, note, jobs.script)
-            pytest.xfail("it hangs, and gets only a note")
+            raise KnownShortfall("it hangs, and gets only a note")
         if case.get("looks_busy"):
             (finding,) = run.wait_on(lambda r: [f for f in r.roster.findings() if re.search(case["says"], _words(f))])
             _check_content(case, finding, jobs.script)
-            pytest.xfail("its verdict is right, but --kill-after does not end it")
-        assert run.finish() in EXIT_CODES[case["untraced"]], run.stderr
-        (finding,) = filter(ev.stands, run.recording().roster.findings())
-        assert finding.severity in SEVERITIES[case["untraced"]]
+            raise KnownShortfall("its verdict is right, but --kill-after does not end it")
+        _check_exit(run, EXIT_CODES[case["untraced"]])
+        standing = list(filter(ev.stands, run.recording().roster.findings()))
+        assert len(standing) == 1, f"{len(standing)} verdicts: {_summaries(standing)}"
+        (finding,) = standing
+        assert finding.severity in SEVERITIES[case["untraced"]], f"a {finding.severity}: {finding.summary}"
         _check_content(case, finding, jobs.script)
-        if "remedy" in case:
-            assert re.search(case["remedy"], finding.advice, re.I)
-            cured = self._start(jobs, gpus, record="cured", REMEDY=1)
-            if case.get("servers_stay"):
-                cured.wait(lambda: "done" in cured.stdout)
-            else:
-                assert cured.finish() == 0, cured.stderr
-            assert not any(map(ev.stands, cured.recording().roster.findings()))
+        assert re.search(case.get("remedy", ""), finding.advice, re.I), f"other advice: {finding.advice}"
+        return finding
 
     def _check_note(self, jobs, gpus):
         case, run = self.labels, self._start(jobs, gpus)
-        assert run.finish() == 0, run.stderr
+        _check_exit(run, [0])
         findings = run.recording().roster.findings()
-        assert [finding.summary for finding in findings if finding.severity != Severity.NOTE] == []
+        alarms = _summaries(finding for finding in findings if finding.severity != Severity.NOTE)
+        assert not alarms, f"a false alarm: {alarms}"
         notes = [note for note in findings[:2] if re.search(case["says"], _words(note), re.I)]
-        assert notes, [note.summary for note in findings]
+        assert notes, f"the first two notes do not say /{case['says']}/: {_summaries(findings)}"
         _check_content(case, notes[0], jobs.script)
         _check_timing(case, run.report()["timing"])
+        return notes[0]
 
     def _check_healthy(self, jobs, gpus):
         case, run = self.labels, self._start(jobs, gpus)
-        assert run.finish() == 0, run.stderr
+        _check_exit(run, [0])
         facts = run.report()
-        alarms = [finding for finding in facts["findings"] if finding["severity"] != "note"]
+        alarms = [finding for finding in facts["findings"] if finding["severity"] != "note" or case.get("tuned")]
         if case.get("stalls"):
             alarms = [alarm for alarm in alarms if alarm["severity"] != "stall" or alarm["cleared"] is None]
-        assert [alarm["summary"] for alarm in alarms] == []
-        steps = [steps for steps, collectives in counts(facts) if steps or collectives]
+        assert not alarms, f"a false alarm: {[alarm['summary'] for alarm in alarms]}"
         _check_timing(case, facts["timing"])
-        if case.get("tuned"):
-            assert [finding["summary"] for finding in facts["findings"]] == []
-        assert steps
-        assert steps == steps[:1] * (case.get("replicas") or len(case["tasks"]))
+        steps = [steps for steps, collectives in counts(facts) if steps or collectives]
+        replicas = case.get("replicas") or len(case["tasks"])
+        assert steps and steps == steps[:1] * replicas, f"the steps of {replicas} replicas are {steps}"
 
     def _start(self, jobs, gpus, *flags, record="run", **more):
         case = self.labels
@@ -142,11 +154,19 @@ def _task_variables(case):
     return [{"TF_CONFIG": json.dumps({"cluster": cluster, "task": tasks[n]})} for n in started] or [{}]
 
 
+def _check_exit(run, codes):
+    assert (code := run.finish()) in codes, f"exit code {code}; stderr ends:\n{run.stderr[-3000:]}"
+
+
 def _check_timing(case, timing):
     if "training_steps" in case:
-        assert timing["training_steps"] == case["training_steps"]
+        assert timing["training_steps"] == case["training_steps"], f"{timing['training_steps']} training steps"
     if "mostly" in case:
-        assert max(timing["shares"], key=timing["shares"].get) == case["mostly"]
+        assert max(timing["shares"], key=timing["shares"].get) == case["mostly"], f"shares of {timing['shares']}"
+
+
+def _summaries(findings):
+    return [finding.summary for finding in findings]
 
 
 def _words(finding):
@@ -154,12 +174,15 @@ def _words(finding):
 
 
 def _check_content(case, finding, script):
-    assert sorted({party.worker for party in finding.culprits}) in case["blame"], finding.summary
+    blamed = sorted({party.worker for party in finding.culprits})
+    assert blamed in case["blame"], f"it blames {blamed}: {finding.summary}"
     if "blame_replica" in case:
-        assert [party.replica for party in finding.culprits] == [case["blame_replica"]], finding.summary
+        replicas = [party.replica for party in finding.culprits]
+        assert replicas == [case["blame_replica"]], f"it blames replicas {replicas}: {finding.summary}"
     marked = {n for n, line in enumerate(script.read_text().splitlines(), 1) if line.endswith("# cite")}
     cited = lines_of(finding.culprits + finding.waiting)
-    assert marked <= cited and len(cited) <= MOST_LINES
-    assert re.search(case.get("says", ""), _words(finding), re.I)
+    assert marked <= cited and len(cited) <= MOST_LINES, f"it cites {sorted(cited)}, for {sorted(marked)}"
+    words = _words(finding)
+    assert re.search(case.get("says", ""), words, re.I), f"it does not say /{case['says']}/: {words}"
     if "never" in case:
-        assert not re.search(case["never"], _words(finding), re.I)
+        assert not re.search(case["never"], words, re.I), f"it says /{case['never']}/: {words}"

@@ -8,10 +8,11 @@ import subprocess
 import sys
 import textwrap
 import time
-from contextlib import suppress
+from contextlib import closing, suppress
 from pathlib import Path
 
 import psutil
+import pytest
 
 from tracetui.errors import UserError
 from tracetui.events import types as ev
@@ -41,6 +42,11 @@ UNTIL_TOLD = """
     import tensorflow as tf
     print("steps", run_until("finish", all_reduce_step(two_replicas())))
 """
+
+
+def thorough(*values, **options):
+    """A test's parameters that only `pytest -m thorough` runs, since each real job costs seconds of CPU."""
+    return pytest.param(*values, marks=pytest.mark.thorough, **options)
 
 
 def environment(**more):
@@ -205,6 +211,15 @@ class Jobs:
         self.folder = folder
         self.script = folder / "train.py"
         self._started = []
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *exception):
+        self.close()
+        for path in self.folder.rglob("*.ttrace"):  # a rule that raises harms no job, so nothing else would show it
+            with suppress(UserError), closing(Recording(path)) as recording:
+                assert not (failed := failed_rules(recording.roster)), failed
 
     def _keep(self, started):
         self._started.append(started)

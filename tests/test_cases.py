@@ -1,19 +1,41 @@
-"""Ordinary programs with real faults, and healthy ones that look suspicious. Their labels are model-labelled."""
+"""Ordinary programs with real faults, and healthy ones that look suspicious. Their labels are model-labelled.
+
+These are the ones for the kinds of finding, and the causes, that no other test gets from a real job.
+`python -m benchmarks scorecard` runs them all, with their remedies.
+"""
 
 import pytest
 from case_checks import all_cases
 
+from tracetui.events.kinds import FindingKind as Kind
+
 pytestmark = pytest.mark.tensorflow
-CASES = list(all_cases())
-ALWAYS = [case for case in CASES if "remedy" in case.labels or case.labels.get("always")]
+CASES = {case.name: case for case in all_cases()}
+FAULTY = {
+    "causes/worker_restarted_alone": Kind.RESTARTED_ALONE,
+    "causes/ps_waits_for_evaluator": Kind.NO_SERVER,
+    "causes/ps_dataset_runs_out": Kind.DATASET_RAN_OUT,
+    "causes/chief_saves_while_peer_polls": Kind.LONE_COLLECTIVE,
+    "causes/device_counts_differ": Kind.DEVICE_COUNTS_DIFFER,
+    "causes/workers_save_to_one_path": Kind.SAME_SAVE_PATH,
+    "causes/signal_stops_one_worker": Kind.EARLY_EXIT,
+    "causes/swallowed_error_skips_step": Kind.DIFFERENT_COLLECTIVES,
+    "blind_hangs/two_tasks_one_index": Kind.DUPLICATE_TASK,
+    "blind_hangs/stale_host_list": Kind.CLUSTER_SPECS_DIFFER,
+    "hangs/worker_never_starts": Kind.TASK_NEVER_STARTED,
+    "hangs/dtype_mismatch": Kind.MISMATCHED_ARGUMENTS,
+    "hangs/jit_compile_collective": Kind.COLLECTIVE_UNDER_XLA,
+    "hangs/keras3_fit_multi_worker": Kind.KERAS_3_MULTI_WORKER,
+    "gpu/one_worker_stays_in_set_up": Kind.NCCL_HANG,
+}
+HEALTHY = ["blind_hangs/coordinator_with_idle_servers"]
 
 
-@pytest.mark.parametrize("case", ALWAYS, ids=lambda case: case.name)
-def test_a_program_gets_its_verdict_and_the_remedy_works(jobs, gpus, case):
-    case.check(jobs, gpus)
+@pytest.mark.parametrize("name", FAULTY)
+def test_a_faulty_program_gets_its_verdict(jobs, gpus, name):
+    assert CASES[name].check(jobs, gpus).kind == FAULTY[name]
 
 
-@pytest.mark.scorecard
-@pytest.mark.parametrize("case", CASES, ids=lambda case: case.name)
-def test_scorecard(jobs, gpus, case):
-    case.check(jobs, gpus)
+@pytest.mark.parametrize("name", HEALTHY)
+def test_a_healthy_program_gets_no_alarm(jobs, gpus, name):
+    CASES[name].check(jobs, gpus)

@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from harness import lines_of, tracetui
+from harness import lines_of, thorough, tracetui
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -50,7 +50,7 @@ def shares(recording, t0, t1):
 
 
 @pytest.mark.tensorflow
-@pytest.mark.parametrize("way", WAYS)
+@pytest.mark.parametrize("way", ["nccl", thorough("ring"), thorough("explicit"), "copies"])
 def test_a_gpu_that_is_stuck_in_earlier_work_is_named(jobs, gpus, way):
     # While GPU 0 is being captured, a query in the wrong mode of any other would end the job.
     source = program(WAYS[way], "train(1)", "gpu_fault('capture:0, kernel:2')", "train(1)")
@@ -108,7 +108,7 @@ def test_waiting_for_a_gpus_result_is_not_slow_python_but_what_leaves_it_idle_is
 
 
 @pytest.mark.tensorflow
-@pytest.mark.parametrize("fault", ["query", "capture"])
+@pytest.mark.parametrize("fault", ["query", thorough("capture")])
 def test_a_gpu_that_cannot_be_asked_harms_nothing_and_its_time_is_unknown(jobs, gpus, fault):
     lines = [f"gpu_fault('{fault}, kernel:2:100')", "train(5)", "open('stuck', 'w')", f"gpu_fault('{fault}, kernel:2')"]
     run = jobs.trace(program(MIRRORED, *lines, "train(1)"), "--stall-after", 2, env=gpus.machine(4, fault))

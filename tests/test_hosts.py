@@ -7,7 +7,7 @@ import sys
 from contextlib import suppress
 
 import pytest
-from harness import HANG, STRONG_KEY, TRACETUI, counts, lines_of, report, tf_config, write_script
+from harness import HANG, STRONG_KEY, TRACETUI, counts, lines_of, report, tf_config, thorough, write_script
 
 from tracetui.recording.blocks import BlockKind
 
@@ -153,7 +153,11 @@ def test_hosts_without_a_shared_home_are_told_the_fix_and_join_once_it_is_made(j
 
 @pytest.mark.parametrize(
     "culprit, command, kind",
-    [(0, [sys.executable, "-c", "1 / 0"], "died-at-start"), (1, ["false"], "died-at-start"), (1, WAITS, "late-task")],
+    [
+        (0, [sys.executable, "-c", "1 / 0"], "died-at-start"),
+        thorough(1, ["false"], "died-at-start"),
+        (1, WAITS, "late-task"),
+    ],
     ids=["first task dies", "launch script fails", "launch script is slow"],
 )
 def test_a_task_that_never_reaches_its_strategy_is_named_on_other_hosts(jobs, hosts, culprit, command, kind):

@@ -4,13 +4,12 @@ import json
 import sys
 
 import pytest
-from harness import write_script
+from harness import thorough, write_script
 
 from tracetui.recording.reader import Recording
 from tracetui.views.json_report import report_facts
 
 pytestmark = pytest.mark.tensorflow
-TRIALS = 100
 
 # TensorFlow is imported once, and each trial is a fork of that process with a collector of its own.
 KILLER = """
@@ -39,7 +38,7 @@ KILLER = """
         folder = next(j.folder for j in running_jobs() if j.settings.root == job.pid)
         collector = next(p for p in psutil.process_iter(["cmdline"]) if str(folder) in (p.info["cmdline"] or ()))
         time.sleep(chance.uniform(0, 1.5))
-        victims = chance.choice([["job"], ["collector"], ["job", "collector"]])
+        victims = [["job"], ["collector"], ["job", "collector"]][number % 3]
         now = time.time()
         for victim in victims:
             {"job": job, "collector": collector}[victim].kill()
@@ -66,11 +65,12 @@ KILLER = """
 """
 
 
-def test_the_recording_opens_every_time_with_at_most_the_last_second_missing(jobs):
+@pytest.mark.parametrize("trials", [9, thorough(100)])
+def test_the_recording_opens_every_time_with_at_most_the_last_second_missing(jobs, trials):
     script = write_script(jobs.folder, KILLER)
-    killer = jobs.start([sys.executable, script, TRIALS], env={"TF_CPP_MIN_LOG_LEVEL": 3, "TMPDIR": jobs.folder})
-    for trials in range(TRIALS):
-        killer.wait(lambda: killer.stdout.count("\n") > trials)
+    killer = jobs.start([sys.executable, script, trials], env={"TF_CPP_MIN_LOG_LEVEL": 3, "TMPDIR": jobs.folder})
+    for done in range(trials):
+        killer.wait(lambda: killer.stdout.count("\n") > done)
     for name, victims, due in map(json.loads, killer.stdout.splitlines()):
         recording = Recording(jobs.folder / name)
         recording.verify()

@@ -77,6 +77,8 @@ def test_an_explicit_nccl_all_reduce_is_a_collective(jobs, gpus):
     assert "NCCL_DEBUG" not in first.advice
     assert "all-reduce first" not in first.advice
     assert replicas(stall(run, gpus, "tail:2").culprits) == [2]
+    lost = stall(run, gpus, "lost:1, transfer")
+    assert (lost.kind, replicas(lost.culprits)) == (Kind.GPU_FAULT, [1])
 
     steps, variables = finish(run)
     assert counts(run.report()) == [(steps, steps)] * 4

@@ -14,7 +14,7 @@ JOB = """
     from setups import *
     os.environ.pop("FAKEGPU_NVML", None)  # that is the collector's: TensorFlow finds no GPU without NVML
     import tensorflow as tf
-    tf.config.list_logical_devices("GPU")
+    tf.distribute.MirroredStrategy()
     wait_for("finish")
 """
 SAMPLE_ONCE = """
@@ -53,6 +53,7 @@ def test_each_gpu_of_the_job_is_sampled_and_no_fault_stops_the_others(jobs, gpus
     hot, lost = (latest(run.recording())[n] for n in (1, 3))
     assert (hot.xids, hot.xid_count, hot.ecc_errors) == ([48] * 8, 11, 5)
     assert (lost.xids, lost.xid_count, lost.ecc_errors) == ([79], 1, 1)
+    run.wait_on(lambda recording: "gpu-trouble" in [finding.kind for finding in recording.roster.findings()])
 
     gpus.fault("")
     run.wait_on(lambda recording: not any(sample.fault for sample in latest(recording).values()))

@@ -5,12 +5,12 @@ import subprocess
 import sys
 
 import pytest
-from harness import ROOT, counts, report, write_script
+from harness import ROOT, counts, report, thorough, write_script
 
 pytestmark = [pytest.mark.tensorflow, pytest.mark.skipif(not shutil.which("uv"), reason="uv is not installed")]
 
 
-@pytest.mark.parametrize("source", ["wheel", "folder"])
+@pytest.mark.parametrize("source", ["wheel", thorough("folder")])
 def test_an_install_without_tensorflow(jobs, source):
     def uv(*words):
         subprocess.run(["uv", "--quiet", *words], cwd=jobs.folder, check=True)

@@ -1,16 +1,14 @@
-"""Each verdict's advice, applied: the fault goes away."""
+"""Small programs with one fault each: the verdict and its advice, and that the advice ends the fault."""
 
-import sys
 import textwrap
 
 import pytest
-from harness import write_script
 
 from tracetui.events import types as ev
 
 pytestmark = pytest.mark.tensorflow
 PRELUDE = """
-    import json, multiprocessing
+    import json
     from setups import *
     cured = "REMEDY" in os.environ
     index = json.loads(os.environ.get("TF_CONFIG", '{"task": {"index": 0}}'))["task"]["index"]
@@ -125,18 +123,51 @@ FAULTS = {
         step = all_reduce_step(two_replicas())
         step(), step(), step()
     """),
+    "outside the scope": (1, "variable-outside-scope", "strategy.scope()", """
+        import contextlib, tf_keras
+        strategy = two_replicas()
+        with strategy.scope() if cured else contextlib.nullcontext():
+            model = tf_keras.Sequential([tf_keras.Input([2]), tf_keras.layers.Dense(1)])
+        with strategy.scope():
+            model.compile("sgd", "mse")
+    """),
+    "op first": (1, "op-before-strategy", "first", """
+        import socket
+        with socket.create_server(("127.0.0.1", 0)) as free:
+            cluster = {"worker": [f"127.0.0.1:{free.getsockname()[1]}"]}
+        os.environ["TF_CONFIG"] = json.dumps({"cluster": cluster, "task": {"type": "worker", "index": 0}})
+        cured or tf.ones(2) / 3
+        all_reduce_step(two_replicas())()
+    """),
+    "port taken": (1, "port-in-use", "another port", """
+        import socket
+        taken = socket.create_server(("127.0.0.1", 0))
+        cluster = {"worker": [f"127.0.0.1:{taken.getsockname()[1]}"]}
+        os.environ["TF_CONFIG"] = json.dumps({"cluster": cluster, "task": {"type": "worker", "index": 0}})
+        if cured:
+            taken.close()
+        all_reduce_step(two_replicas())()
+    """),
 }  # fmt: skip
 
 
+def start(jobs, name, **options):
+    workers, _, _, source = FAULTS[name]
+    flags = ["--workers", workers] * (workers > 1)
+    return jobs.trace(textwrap.dedent(PRELUDE) + textwrap.dedent(source), *flags, **options)
+
+
 @pytest.mark.parametrize("name", FAULTS)
-def test_the_advice_works(jobs, name):
-    workers, kind, advice, source = FAULTS[name]
-    write_script(jobs.folder, textwrap.dedent(PRELUDE) + textwrap.dedent(source))
-    command, flags = [sys.executable, "train.py"], ["--workers", workers] * (workers > 1)
-    faulty = jobs.run(command, *flags)
+def test_a_fault_gets_one_verdict_with_its_advice(jobs, name):
+    _, kind, advice, _ = FAULTS[name]
+    faulty = start(jobs, name)
     assert advice in faulty.verdict(lambda finding: finding.kind == kind).advice
     assert len(list(filter(ev.stands, faulty.recording().roster.findings()))) == 1
-    faulty.kill()
-    cured = jobs.run(command, *flags, name="cured", env={"REMEDY": 1})
+
+
+@pytest.mark.thorough
+@pytest.mark.parametrize("name", FAULTS)
+def test_the_advice_works(jobs, name):
+    cured = start(jobs, name, env={"REMEDY": 1})
     assert cured.finish() == 0, cured.stderr
     assert not any(map(ev.stands, cured.recording().roster.findings()))

@@ -4,7 +4,7 @@ import os
 import sys
 
 import pytest
-from harness import ROOT, lines_of
+from harness import ROOT, lines_of, thorough
 
 from tracetui.events import types as ev
 from tracetui.events.kinds import ActionKind, FindingKind, SiteKind
@@ -49,7 +49,7 @@ def test_unsharded_input_and_nan_from_an_empty_batch(jobs):
     assert "dataset.shard(" in same.advice
 
 
-@pytest.mark.parametrize("remedy", [{}, {"REMEDY": 1}], ids=["unsharded", "sharded"])
+@pytest.mark.parametrize("remedy", [{}, thorough({"REMEDY": 1})], ids=["unsharded", "sharded"])
 def test_the_same_batches_under_fit(jobs, remedy):
     notes, _ = findings_of(jobs, "fit_unsharded", TF_USE_LEGACY_KERAS=1, **remedy)
     seen = [(note.kind, cites(jobs, note, "fits unsharded")) for note in notes]

@@ -5,7 +5,7 @@ import sys
 
 import numpy as np
 import pytest
-from harness import ROOT, counts, free_ports, tf_config, write_script
+from harness import ROOT, counts, free_ports, tf_config, thorough, write_script
 
 from tracetui.events import types as ev
 from tracetui.events.kinds import MilestoneKind
@@ -13,7 +13,6 @@ from tracetui.model.timeline import State
 from tracetui.recording.steps import time_of_step
 
 pytestmark = pytest.mark.tensorflow
-ONE_AND_TWO_PROCESSES = pytest.mark.parametrize("flags", [(), ("--workers", 2)], ids=["one process", "two"])
 
 
 def collectives(recording):
@@ -27,7 +26,7 @@ def script_lines(site):
     return [frame.line for frame in site.frames if frame.file.endswith("train.py")]
 
 
-@ONE_AND_TWO_PROCESSES
+@pytest.mark.parametrize("flags", [(), ("--workers", 2)], ids=["one process", "two"])
 def test_known_steps_and_collectives_at_their_lines(jobs, flags):
     run = jobs.complete(
         """
@@ -68,7 +67,7 @@ def test_known_steps_and_collectives_at_their_lines(jobs, flags):
     assert "collective_ops.cc" not in run.stderr
 
 
-@ONE_AND_TWO_PROCESSES
+@pytest.mark.parametrize("flags", [(), thorough(("--workers", 2))], ids=["one process", "two"])
 def test_a_delay_is_one_replicas_compute_and_the_others_wait(jobs, flags):
     run = jobs.complete(
         """

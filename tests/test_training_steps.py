@@ -40,15 +40,12 @@ class Forms:
 
 @pytest.fixture(scope="module")
 def forms(tmp_path_factory):
-    jobs = Jobs(tmp_path_factory.mktemp("forms"))
-    try:
+    with Jobs(tmp_path_factory.mktemp("forms")) as jobs:
         run = jobs.run([sys.executable, ROOT / "tests/jobs/training_forms.py", *FORMS])
         for name in FORMS:
             run.wait(lambda name=name: f'"{name}"' in run.stdout or run.process.poll() is not None)
         assert run.finish() == 0, run.stderr
         yield Forms(run)
-    finally:
-        jobs.close()
 
 
 @pytest.mark.parametrize("name", FORMS)

@@ -6,7 +6,7 @@ import sys
 import pytest
 from harness import HANG, counts, lines_of
 
-pytestmark = pytest.mark.tensorflow
+pytestmark = [pytest.mark.tensorflow, pytest.mark.thorough]
 PYTHON = os.environ.get("JOB_PYTHON", sys.executable)
 
 
