@@ -328,7 +328,7 @@ def test_a_hub_that_is_behind_gets_no_second_copy_of_an_upload_and_one_that_lost
 
 
 def test_the_hosts_of_a_large_job_are_asked_to_write_less_often_and_still_get_the_verdict(jobs, address):
-    large = "import tracetui.hub.attempt as h, tracetui.cli.app as a; h._PERIOD_A_PEER = 10**6; a.main()"
+    large = "import tracetui.hub.periods as p, tracetui.cli.app as a; p._FOR_EACH_COLLECTOR = 10**6; a.main()"
     command = [sys.executable, "-c", large, "hub", "--listen", address, "--stall-after", 1]
     hub = jobs.start(command, env={"TRACETUI_KEY": KEY.decode()})
     hosts = [Host(jobs.folder, index, address) for index in range(2)]

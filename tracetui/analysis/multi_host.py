@@ -16,6 +16,7 @@ from tracetui.model import timeline
 from tracetui.recording import blocks
 from tracetui.recording.blocks import Block, BlockKind, Damaged, Rows
 from tracetui.recording.span_batches import decode_batch
+from tracetui.recording.writer import is_urgent
 
 _DERIVED = (ev.Finding, ev.Trimmed, ev.Clock, ev.Contact, ev.Ending, ev.Finished, ev.Identity, ev.Profile)
 """What a collector concluded on its own, which is concluded anew for the whole."""
@@ -46,6 +47,8 @@ class MultiHost:
 
     def __init__(self, engine: Engine, on_tick: Callable[[Tick, int], None] = lambda tick, now: None) -> None:
         self.collectors: dict[int, _Collector] = defaultdict(_Collector)
+        self.news_at = 0
+        """The time of the latest event that a verdict may be waiting for."""
         self._engine = engine
         self._on_tick = on_tick
         self._waiting: list[_Spans] = []
@@ -124,6 +127,8 @@ class MultiHost:
 
     def _take_event(self, collector: _Collector, event: ev.Event) -> None:
         roster = self._engine.roster
+        if is_urgent(event):
+            self.news_at = max(self.news_at, event.t)
         match event:
             case ev.Usage() | ev.GpuSample():
                 pass  # most events are these

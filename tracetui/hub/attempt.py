@@ -5,13 +5,13 @@ import math
 from pathlib import Path
 
 from tracetui.analysis import identity
-from tracetui.analysis.engine import REVIEW_PERIOD, Engine, Review, Tick
+from tracetui.analysis.engine import Engine, Review, Tick
 from tracetui.analysis.multi_host import MultiHost
 from tracetui.analysis.profiles import ProfileGatherer
 from tracetui.errors import tolerating
 from tracetui.events import types as ev
 from tracetui.events.types import SECOND
-from tracetui.hub import protocol
+from tracetui.hub import periods, protocol
 from tracetui.hub.backlog import Backlog
 from tracetui.hub.block_feed import BlockFeed
 from tracetui.hub.endpoint import Endpoint
@@ -23,14 +23,10 @@ from tracetui.views.metrics.readings import JobState, job_state
 
 _RECONNECTING = SECOND
 _BACKLOG_TURN_S = 0.2
+_NEWS_LASTS = 5 * SECOND
 _PROFILE_IS_NEWS = 10 * SECOND
 _MOST_WATCHED_PEERS = 64
 """More collectors than this do not hurry their uploads for a viewer."""
-_PERIOD_A_PEER, _LONGEST_PERIOD = 200, 790_000
-"""The time between uploads, and between reviews, grows with the job, which keeps their cost level.
-
-With a collector's tick, it stays under the second after which the rules take what is missing to be really missing.
-"""
 
 
 class ServedAttempt:
@@ -178,7 +174,7 @@ class ServedAttempt:
             native=self._native and now - self._dump < SECOND,
             ending=peer.ending,
             watched=self.engine.is_watched(now),
-            flush_period=self.engine.review_period,
+            flush_period=self.engine.flush_period,
             alerts=peer.id == self._alerter,
             concluded=peer.concluded_at is not None and (reviewed >= peer.concluded_at or self.contested),
             wish=self._profiles.wish,
@@ -207,13 +203,18 @@ class ServedAttempt:
             self._resumed = now
         self._ticked = now
         self._profiles.tick(self.engine, now)
-        self.engine.review_period = min(max(len(self.peers) * _PERIOD_A_PEER, REVIEW_PERIOD), _LONGEST_PERIOD)
+        self.engine.flush_period = periods.flush_period(len(self.peers))
+        self.engine.review_period = periods.review_period(len(self.peers), self._is_calm(now))
         if self._backlog:
             self._record_backlog(self._backlog, now)
         elif self.engine.is_review_due(now) and now - self._resumed >= _RECONNECTING:
             self._hosts.tick(now, self._prepare_review(now))
         else:
             self._hosts.tick(now, Review.SKIP)
+
+    def _is_calm(self, now: int) -> bool:
+        is_moving = now - self.engine.model.progress < UP_TO_DATE
+        return is_moving and now - self._hosts.news_at > _NEWS_LASTS and self._blocked_for is None
 
     def note_who_was_heard(self, now: int) -> None:
         running = (peer for peer in self.peers.values() if peer.claimant and not peer.claimant.claim.ended)
