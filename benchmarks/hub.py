@@ -90,11 +90,13 @@ def _cluster(workers, path):
         collector.endpoint.close()
 
 
-def _check_counts(path, job):
+def _check_recording(path, job):
     recording, steps = Recording(path), job.steps(job.halted)
     totals = recording.totals(recording.end).tracks
     counts = [(totals[track].steps, totals[track].collectives) for track in recording.roster.layout.lane_of]
     assert counts == [(steps, steps * COLLECTIVES)] * len(job.cluster), set(counts)
+    assert {finding.kind for finding in recording.roster.finding_versions} == {"absent-member", "worker-killed"}
+    assert not recording.roster.limitations, recording.roster.limitations
 
 
 def _measure(cluster, seconds):
@@ -133,7 +135,7 @@ def main(workers=4096, seconds=40):
         path = Path(folder) / "hub.ttrace"
         with _cluster(workers, path) as cluster:
             _measure(cluster, seconds)
-        _check_counts(path, cluster.job)
+        _check_recording(path, cluster.job)
 
 
 if __name__ == "__main__":

@@ -88,3 +88,14 @@ def test_a_very_large_job_follows_every_reading_of_a_leak_and_few_of_steady_memo
                 followed[process].add(latest.t)
     assert (len(followed[1]), len(followed[2])) == (4, 29)
     assert (model.memory[1].growth, model.memory[2].growth.per_step) == (None, (1 << 26) / 10)
+
+
+def test_a_host_that_is_out_of_contact_has_no_time_in_python_for_what_it_has_yet_to_report(tmp_path):
+    job = Simulated(tmp_path / "hub.ttrace", 3)
+    job.train(50)
+    job.add(ev.Contact(t=job.now, processes=[3], lost=True))
+    lost_at, job.local = job.now, [0, 1]
+    job.train(200)
+    windows = [window for window in job.engine.model.pace.windows if window.ended > lost_at]
+    assert windows[0].began < lost_at
+    assert [window.spent.any(axis=1).tolist() for window in windows] == [[True, True, False]] * len(windows)

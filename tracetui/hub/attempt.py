@@ -5,7 +5,7 @@ import math
 from pathlib import Path
 
 from tracetui.analysis import identity
-from tracetui.analysis.engine import Engine, Review, Tick
+from tracetui.analysis.engine import REVIEW_PERIOD, Engine, Review, Tick
 from tracetui.analysis.multi_host import MultiHost
 from tracetui.analysis.profiles import ProfileGatherer
 from tracetui.errors import tolerating
@@ -44,7 +44,7 @@ class ServedAttempt:
         self._backlog: Backlog | None = None
         self._open(path)
         self._began = self._ticked = self._resumed = ev.now()
-        self._dump = self._alerter = 0
+        self._dump = self._alerter = self._prepared = 0
         self._native = False
         self._profiles = ProfileGatherer()
         self._blocked_for: int | None = None
@@ -207,10 +207,15 @@ class ServedAttempt:
         self.engine.review_period = periods.review_period(len(self.peers), self._is_calm(now))
         if self._backlog:
             self._record_backlog(self._backlog, now)
-        elif self.engine.is_review_due(now) and now - self._resumed >= _RECONNECTING:
+        elif self._may_review(now):
             self._hosts.tick(now, self._prepare_review(now))
         else:
             self._hosts.tick(now, Review.SKIP)
+
+    def _may_review(self, now: int) -> bool:
+        """Looking at every peer takes time, so a review that a lagging host put off is not tried again at once."""
+        has_just_tried = 0 <= now - self._prepared < REVIEW_PERIOD
+        return self.engine.is_review_due(now) and now - self._resumed >= _RECONNECTING and not has_just_tried
 
     def _is_calm(self, now: int) -> bool:
         is_moving = now - self.engine.model.progress < UP_TO_DATE
@@ -221,7 +226,7 @@ class ServedAttempt:
         self.all_heard_since = min((peer.heard for peer in running if peer.is_present(now)), default=math.inf)
 
     def _prepare_review(self, now: int) -> Review:
-        peers = self.peers.values()
+        self._prepared, peers = now, self.peers.values()
         self._alerter = next((peer.id for peer in peers if peer.alerting and peer.is_present(now)), 0)
         for peer in peers:
             self._hosts.set_contact(peer.id, not peer.is_observed(now), now)

@@ -207,7 +207,9 @@ class Pace:
         self._held, self._edge = timeline.pick(held, ends > ended), ended
 
         spent = timeline.mix(rows, self._roster, np.array([began, ended]), ended)[self._in_layout, 0]
-        _, active = track_lanes(self._roster).own.spread(rows[:, ev.TRACK])
+        # What a host has yet to report would pass for time in Python.
+        lost = [t.id for member in self._roster.members.values() if member.out_of_contact for t in member.tracks]
+        _, active = track_lanes(self._roster).own.spread(rows[~np.isin(rows[:, ev.TRACK], lost), ev.TRACK])
         spent[np.bincount(active, minlength=len(self._roster.layout.lanes))[self._in_layout] == 0] = 0
 
         sites, site_of = timeline.distinct(done[:, ev.SITE])
