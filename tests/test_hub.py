@@ -178,6 +178,17 @@ def test_a_job_that_is_killed_and_started_again_at_once_inherits_nothing(jobs, a
         assert (host.reply.job, host.reply.blocked_for, host.hub_client.findings) == (old[0].reply.job, None, [])
 
 
+def test_uploads_that_waited_for_the_hub_do_not_make_a_killed_job_the_twin_of_its_restart(jobs, address):
+    hub, old = start_hub(jobs, address), [Host(jobs.folder, index, address) for index in range(2)]
+    placed(hub, *old)
+    hub.process.send_signal(signal.SIGSTOP)
+    hub.wait(pumping(old, lambda: not any(host.hub_client.answers(ev.now()) for host in old)))
+    new = [Host(jobs.folder, index, address, name="again") for index in range(2)]
+    hub.process.send_signal(signal.SIGCONT)
+    hub.wait(pumping(new, lambda: all(host.reply.judging or host.reply.contested for host in new)))
+    assert not any(host.reply.contested for host in new)
+
+
 def test_one_task_that_is_restarted_stays_with_its_living_peers(jobs, address):
     hub = start_hub(jobs, address)
     peer, old = (Host(jobs.folder, index, address) for index in range(2))

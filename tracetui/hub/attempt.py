@@ -79,7 +79,8 @@ class ServedAttempt:
     def admit(self, peer: Peer, now: int) -> None:
         self.peers[peer.id] = peer
         peer.joined, peer.caught_up, peer.ending = now, False, None
-        self.all_heard_since = min(self.all_heard_since, peer.heard)
+        if peer.claimant:
+            self.all_heard_since = min(self.all_heard_since, peer.claimant.heard)
         peer.acknowledged = peer.known_until = peer.received_until = 0
         self._hosts.set_contact(peer.id, False, now)
 
@@ -222,8 +223,8 @@ class ServedAttempt:
         return is_moving and now - self._hosts.news_at > _NEWS_LASTS and self._blocked_for is None
 
     def note_who_was_heard(self, now: int) -> None:
-        running = (peer for peer in self.peers.values() if peer.claimant and not peer.claimant.claim.ended)
-        self.all_heard_since = min((peer.heard for peer in running if peer.is_present(now)), default=math.inf)
+        present = (peer.claimant for peer in self.peers.values() if peer.claimant and peer.is_present(now))
+        self.all_heard_since = min((c.heard for c in present if not c.claim.ended), default=math.inf)
 
     def _prepare_review(self, now: int) -> Review:
         self._prepared, peers = now, self.peers.values()

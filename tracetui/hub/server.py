@@ -85,7 +85,8 @@ class Hub:
                 peer.claim_number = upload.claim_number
         served, refusal = self._served_by_peer.get(peer), ""
         if claimant := peer.claimant:
-            claimant.offset, claimant.heard = upload.offset, now
+            # By when it was sent, or a job that was killed would seem to live on beside its restart.
+            claimant.offset, claimant.heard = upload.offset, min(upload.sent + upload.offset, now)
             if upload.claim or not served or (len(served.peers) == 1 and not claimant.claim.formed):
                 try:
                     self._place(peer, claimant, now)
