@@ -1,19 +1,15 @@
-"""Memory, file size and the wait at the end, over real steps; then each command on what that recorded."""
+"""Memory, file size and the wait at the end, over real steps."""
 
-import os
 import statistics
 import subprocess
 import sys
 import tempfile
 import time
-from pathlib import Path
 
 import psutil
 
 from benchmarks.running import ENVIRONMENT, TRACED, TRACETUI, UNTRACED, Workload, collector_of, cpu_seconds, show
-from tracetui.recording.reader import Recording
 
-SAMPLE = Path(__file__).parent.parent / "recordings/sample-stuck-input.ttrace"
 USUAL = 50_000
 _CHILDREN = """
 import os, statistics, subprocess, sys, timeit
@@ -29,40 +25,6 @@ def _megabytes(process):
 
 def _spool_megabytes(job):
     return sum(mapped.rss for mapped in job.memory_maps() if "tracetui-spool" in mapped.path) / 1e6
-
-
-def _time_command(*arguments):
-    began = time.perf_counter()
-    process = subprocess.Popen([*TRACETUI, *arguments], stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
-    usage = os.wait4(process.pid, 0)[2]
-    return f"{time.perf_counter() - began:.2f} s, {usage.ru_maxrss / 1000:.0f} MB"
-
-
-def time_commands(path, what):
-    with tempfile.TemporaryDirectory() as folder:
-        show(f"export to HTML, {what}", _time_command("export", "-o", f"{folder}/page.html", path))
-        for command in (["report"], ["report", "--json"], ["export", "-o", f"{folder}/trace.json"]):
-            show(f"{' '.join(command[:2]).removesuffix(' -o')}, {what}", _time_command(*command, path))
-
-
-def _event_delay(traced):
-    """From the end of a step until a viewer's recording holds it."""
-    from tracetui.job.control import LocalControl, find_job
-
-    control, recording, delays = LocalControl(find_job(str(traced.path)).folder), Recording(traced.path), []
-    for _ in range(30):
-        control.watch()
-        time.sleep(0.237)
-        recording.refresh()
-        before = sum(track.steps for track in recording.totals(recording.end).tracks.values())
-        traced.run(1)
-        began = time.perf_counter()
-        while (
-            not recording.refresh() or sum(t.steps for t in recording.totals(recording.end).tracks.values()) == before
-        ):
-            time.sleep(0.002)
-        delays.append(time.perf_counter() - began)
-    return f"{statistics.median(delays) * 1000:.0f} ms, at most {max(delays) * 1000:.0f} ms"
 
 
 def main(steps=10 * USUAL):
@@ -87,22 +49,15 @@ def main(steps=10 * USUAL):
                     "flat",
                 )
                 show("  file", f"{traced.path.stat().st_size / 1e6:.2f} MB", "3.4 MB" if done == USUAL else "")
-            if done == USUAL:
-                time_commands(traced.path, f"{USUAL:,} steps")
         before = cpu_seconds(collector)
         time.sleep(20)
         show("collector, idle", f"{(cpu_seconds(collector) - before) / 20:.1%} of a core", "1%")
-        show("from an event to a viewer's recording", _event_delay(traced), "250 ms to the screen")
-        show("dump", _time_command("dump", str(traced.job.pid)))
         traced.end()
         while traced.job.is_running() and traced.job.status() != psutil.STATUS_ZOMBIE:
             time.sleep(0.001)
         began = time.perf_counter()
         traced.close()
         show("wait at the end", f"{time.perf_counter() - began:.2f} s", "0.5 s")
-        time_commands(traced.path, f"{steps:,} steps")
-    time_commands(SAMPLE, "a small sample")
-    show("--help", _time_command("--help"))
 
 
 def _until_it_prints(command, **options):
