@@ -6,6 +6,7 @@ These are the ones for the kinds of finding, and the causes, that no other test 
 
 import pytest
 from case_checks import all_cases
+from harness import counts, report
 
 from tracetui.events.kinds import FindingKind as Kind
 
@@ -28,7 +29,6 @@ FAULTY = {
     "hangs/keras3_fit_multi_worker": Kind.KERAS_3_MULTI_WORKER,
     "gpu/one_worker_stays_in_set_up": Kind.NCCL_HANG,
 }
-HEALTHY = ["blind_hangs/coordinator_with_idle_servers"]
 
 
 @pytest.mark.parametrize("name", FAULTY)
@@ -36,6 +36,12 @@ def test_a_faulty_program_gets_its_verdict(jobs, gpus, name):
     assert CASES[name].check(jobs, gpus).kind == FAULTY[name]
 
 
-@pytest.mark.parametrize("name", HEALTHY)
-def test_a_healthy_program_gets_no_alarm(jobs, gpus, name):
-    CASES[name].check(jobs, gpus)
+def test_a_coordinator_with_idle_servers_gets_no_alarm(jobs, gpus):
+    CASES["blind_hangs/coordinator_with_idle_servers"].check(jobs, gpus)
+
+
+def test_dtensors_clients_have_names_collectives_and_stacks_but_no_steps(jobs, gpus):
+    CASES["causes/dtensor_client_skips"].check(jobs, gpus)
+    facts = report(jobs.folder / "run.ttrace")
+    assert {steps for steps, _ in counts(facts)} == {0}
+    assert any("DTensor's steps are not counted" in finding["summary"] for finding in facts["findings"])

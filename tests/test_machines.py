@@ -109,6 +109,22 @@ def test_a_hung_mount_under_recordings_and_source_stops_no_verdict_alert_or_kill
     assert json.loads((jobs.folder / "alert").read_text())["culprits"][0]["worker"] == "worker:1"
 
 
+def test_a_source_file_on_a_hung_mount_has_its_line_numbers_without_their_text(jobs, machine):
+    mount = jobs.folder / "nfs"
+    mount.mkdir()
+    script = write_script(mount, "import time\nopen('nfs.hung', 'w')\nimport tensorflow; time.sleep(600)")
+    run = jobs.run([sys.executable, script], env=machine | STAND_IN | {"HUNG_MOUNT": mount})
+    run.wait((jobs.folder / "nfs.hung").exists)
+    control = run.control()
+
+    def sleeping_frames(recording):
+        control.take_stacks()
+        threads = (t for sample in recording.events_before(BlockKind.STACKS, recording.end) for t in sample.threads)
+        return [frame for thread in threads for frame in thread.frames if (frame.file, frame.line) == (str(script), 3)]
+
+    assert {frame.text for frame in run.wait_on(sleeping_frames)} == {""}
+
+
 def test_a_job_starts_under_a_scheduler_although_the_recordings_mount_hangs(jobs, machine):
     (jobs.folder / "nfs").mkdir()
     (jobs.folder / "nfs.hung").touch()

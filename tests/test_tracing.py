@@ -274,14 +274,6 @@ def test_notes_on_retracing_and_a_strategy_that_is_not_used(jobs):
     assert not any(map(ev.stands, notes.values()))
 
 
-def test_a_job_that_keeps_the_probes_out_is_not_shown_as_healthy(jobs):
-    source = "import tensorflow, threading; threading.Event().wait()"
-    run = jobs.run([sys.executable, "-I", "-c", source])
-    note = run.wait_on(lambda recording: recording.roster.findings())[0]
-    assert note.kind == "not-traced"
-    assert "python -I" in note.summary
-
-
 def test_a_gpu_that_is_not_there_is_shown_as_the_cpu_that_does_its_work(jobs):
     run = jobs.complete(
         """

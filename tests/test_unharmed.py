@@ -16,7 +16,7 @@ from tracetui.events import types as ev
 pytestmark = pytest.mark.tensorflow
 
 TRAINING = """
-    import faulthandler, hashlib, signal, sys, threading
+    import contextlib, faulthandler, hashlib, signal, sys, threading
     from setups import *
     import tensorflow as tf
     faulthandler.enable()
@@ -51,7 +51,12 @@ TRAINING = """
     tf.saved_model.save(model, sys.argv[1] + "/saved")
     with open(sys.argv[1] + "/saved/saved_model.pb", "rb") as saved:
         print(hashlib.sha256(saved.read()).hexdigest())
-    tf.function(lambda: strategy.run(lambda: tf.debugging.check_numerics(tf.math.log(-tf.ones(1)), "bad")[5]))()
+    fails = tf.function(lambda: strategy.run(lambda: tf.debugging.check_numerics(tf.math.log(-tf.ones(1)), "bad")[5]))
+    try:
+        fails()
+    finally:
+        with contextlib.suppress(tf.errors.NotFoundError):  # TensorFlow logs a warning too
+            tf.io.read_file("/no/such/file")
 """
 
 
@@ -70,6 +75,7 @@ def test_results_graphs_saved_models_and_streams_are_identical(jobs):
     assert traced.stdout == plain.stdout
     assert len(plain.stdout.splitlines()) == 4, plain.stderr
     assert messages(traced.stderr) == messages(plain.stderr)
+    assert traced.stderr.index("/no/such/file") < traced.stderr.index("Traceback")
     assert list(jobs.folder.glob("traced/profile/**/*.xplane.pb"))
     assert counts(traced.report()) == [(5, 5)] * 2
 
