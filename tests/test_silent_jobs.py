@@ -104,9 +104,12 @@ def test_readings_wait_for_no_gpu_and_are_seen_by_no_tape_callback_or_counter(jo
         import tensorflow as tf
         from setups import gpu_fault
         from tensorflow.python.framework import op_callbacks, ops
-        from tracetui_probes.silent import readings, variables
+        from tracetui_probes.silent import batches, readings, variables
         with tf.distribute.MirroredStrategy().scope():
             weights = tf.Variable([1.0, 2.0])
+            too_large = tf.Variable([1.0] * (16 * 1024 + 1))
+        assert len(variables.chosen()) == 1
+        assert [batches._is_readable(tf.identity(tf.constant([1.0] * (64 * 1024 + n)))) for n in (0, 1)] == [True, False]
         with tf.device("GPU:1"):
             tf.square(weights.values[1])
             gpu_fault("kernel:1")

@@ -27,9 +27,8 @@ def main() -> None:
     for number in signal.valid_signals() - _LEFT_ALONE:
         signal.signal(number, lambda *_: None)
     signal.pthread_sigmask(signal.SIG_SETMASK, ())
-    resource.setrlimit(
-        resource.RLIMIT_NOFILE, (resource.getrlimit(resource.RLIMIT_NOFILE)[1],) * 2
-    )  # six for each process
+    most_descriptors = resource.getrlimit(resource.RLIMIT_NOFILE)[1]  # each process of the job takes six
+    resource.setrlimit(resource.RLIMIT_NOFILE, (most_descriptors, most_descriptors))
     listener.listen(socket.SOMAXCONN)
     with suppress(OSError):
         channel.send(b"ready")

@@ -83,6 +83,10 @@ def gpu_troubles(job: Snapshot, lanes: Iterable[Lane]) -> list[GpuTrouble]:
     return sorted(found, key=lambda gpu: not gpu.broken)
 
 
+def members_gpu_troubles(job: Snapshot, members: list[Member]) -> list[GpuTrouble]:
+    return gpu_troubles(job, (lane for member in members for lane in job.layout.lanes_of(member.worker)))
+
+
 def xla_warning(members: list[Member]) -> str:
     stuck = (m for m in members if m.reached(MilestoneKind.XLA_STUCK) > m.reached(MilestoneKind.XLA_UNSTUCK))
     return next((member.milestones[MilestoneKind.XLA_STUCK].detail for member in stuck), "")

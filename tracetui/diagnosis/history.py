@@ -12,7 +12,7 @@ from tracetui.events.kinds import ActionKind, Fate
 from tracetui.model.roster import Member, trains
 from tracetui_probes.protocol import EXACT_REPEATS
 
-LOST_A_PEER = re.compile(r"^(Unavailable|DeadlineExceeded|Cancelled|Aborted)Error|Collective ops is aborted by")
+_LOST_A_PEER = re.compile(r"^(Unavailable|DeadlineExceeded|Cancelled|Aborted)Error|Collective ops is aborted by")
 RESTORES = (ActionKind.RESTORED, ActionKind.RESTORED_NOTHING)
 _CHECKPOINT_NUMBER = re.compile(r"\d+(?=(?:\.[a-z][a-z0-9]*)*/?$)")
 _NOTHING, _UNNUMBERED = -2, -1
@@ -28,13 +28,17 @@ def partings(job: Snapshot, members: Sequence[Member], before: int) -> list[Part
     return sorted(found, key=lambda parting: -parting.first.t)
 
 
+def lost_a_peer(error: ev.Raised) -> bool:
+    return bool(_LOST_A_PEER.search(f"{error.exception} {error.message}"))
+
+
 def caught_errors(member: Member, before: int) -> list[ev.Raised]:
     """Those that left a call of TensorFlow's, did not end the process, and do not follow from a peer's fault."""
     errors = [error for error in member.errors if error.fate == Fate.ESCAPED and error.t <= before]
     fatal = member.error(Fate.UNCAUGHT)
     if errors and fatal and errors[-1].exception == fatal.exception:
         errors.pop()
-    return [error for error in errors if not LOST_A_PEER.search(f"{error.exception} {error.message}")]
+    return [error for error in errors if not lost_a_peer(error)]
 
 
 def _caught(members: list[Member], before: int) -> Iterator[Parting]:

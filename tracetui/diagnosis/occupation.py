@@ -20,7 +20,6 @@ from tracetui_probes.frames import purpose_of
 
 _SAVING = {Purpose.SAVING_CHECKPOINT: Kind.SAVING_CHECKPOINT, Purpose.SAVING_MODEL: Kind.SAVING_MODEL}
 _INPUT_FUNCTIONS = ("generator_py_func", "generator_next_fn", "_next_internal")
-_NO_THREAD = ev.Thread(0, "", ())
 
 
 class Occupation(NamedTuple):
@@ -96,7 +95,7 @@ def _holding_thread(job: Snapshot, member: Member, thread: ev.Thread) -> ev.Thre
         found = [*filter(threads.waits_for_file, makers), *filter(threads.is_running, makers)]
         found += filter(threads.fetches_input, others)
     else:  # a pipeline that is blocked may only be ahead
-        found = [other for other in others if threads.runs_op(other) and not threads.may_make_input(other)]
+        found = list(filter(threads.runs_op_of_step, others))
         found += filter(threads.is_in_collective, others)
     return found[0] if found else thread
 
@@ -115,7 +114,7 @@ def _pool_is_starved(job: Snapshot, member: Member, thread: ev.Thread) -> bool:
         threads.is_in_collective(other)
         or threads.is_running(other)
         or threads.waits_for_file(other)
-        or (threads.runs_op(other) and not threads.may_make_input(other))
+        or threads.runs_op_of_step(other)
         for other in native_threads(job, member)
     )
 
@@ -170,7 +169,7 @@ def _kind(job: Snapshot, member: Member, thread: ev.Thread, blocker: Kind | None
 
 def _most_telling(job: Snapshot, member: Member) -> list[ev.Thread]:
     """If none of the user's is left at an exit, Python's own wait is all that there is."""
-    return telling_threads(job, member) or list(filter(joins_at_exit, all_threads(job, member))) or [_NO_THREAD]
+    return telling_threads(job, member) or list(filter(joins_at_exit, all_threads(job, member))) or [threads.NO_THREAD]
 
 
 def _thread_that_just_died(job: Snapshot, member: Member) -> ev.Raised | None:

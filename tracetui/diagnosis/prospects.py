@@ -70,8 +70,7 @@ def _awaits_working_child(job: Snapshot, occupation: Occupation) -> bool:
 
 def _has_timeout(thread: ev.Thread) -> bool:
     """A library may keep the time itself, so the line counts even where the kernel knows of none."""
-    line = next((frame.text for frame in thread.frames if frame.user), "")
-    return bool(thread.timed or _TIMEOUT.search(line))
+    return bool(thread.timed or _TIMEOUT.search(threads.own_line(thread)))
 
 
 def _wakes_by_itself(job: Snapshot, occupation: Occupation) -> bool:

@@ -27,6 +27,10 @@ class Incomplete(NamedTuple):
     missing_workers: set[str]
 
 
+def skips_of(collective: Collective) -> list[Span]:
+    return [Span(*row) for row in collective.rows.values() if row[ev.STATUS] == ev.SKIPPED]
+
+
 class Snapshot:
     """Some of a job's processes at one time: usually one team, whose progress is its own."""
 
@@ -115,6 +119,22 @@ class Snapshot:
     @cached_property
     def failed(self) -> list[Collective]:
         return self.own(self.model.failed_collectives)
+
+    @cached_property
+    def odd(self) -> list[Collective]:
+        """Those whose members came from different sites, oldest first."""
+        return sorted(self.own(self.model.odd_collectives), key=lambda collective: collective.began)
+
+    @property
+    def aborts(self) -> list[ev.Milestone]:
+        return [abort for member in self.members if (abort := member.milestones.get(MilestoneKind.ABORTED))]
+
+    def has_settled(self, t: int) -> bool:
+        """Whether the events of that time have all reached us. A shorter --stall-after is obeyed."""
+        return self.now - t >= min(thresholds.SETTLED, self.stall_after or thresholds.SETTLED)
+
+    def sites_done(self, member: Member) -> list[int]:
+        return [site for track in member.tracks for site in self.model.histories[track.id].first_done]
 
     @cached_property
     def incomplete(self) -> list[Incomplete]:

@@ -44,6 +44,7 @@ _FETCHES_INPUT = re.compile(r"^tensorflow::data::IteratorGetNext\w*Op::")
 _TENSORFLOWS_THREAD = "tf_"
 _PLUMBING = re.compile(r"^(0x|_*(absl|std|nsync|pybind11|gnu_cxx)::|Absl|gpr_)|::DatasetBaseIterator::")
 INTERPRETER = re.compile(r"/(lib)?python[\d.]*t?(\.so[\d.]*)?$")
+NO_THREAD = ev.Thread(0, "", ())
 C_LIBRARY = re.compile(r"/lib(c|pthread)[.-][^/]*$")
 
 
@@ -57,6 +58,11 @@ def python_frames(thread: ev.Thread) -> ev.Frames:
 
 def runs_own_code(thread: ev.Thread) -> bool:
     return any(frame.user for frame in thread.frames)
+
+
+def own_line(thread: ev.Thread) -> str:
+    """The text of the user's innermost frame."""
+    return next((frame.text for frame in thread.frames if frame.user), "")
 
 
 def below_own_code(thread: ev.Thread) -> ev.Frames:
@@ -134,6 +140,10 @@ def may_make_input(thread: ev.Thread) -> bool:
     return _is_inside(thread, _MAKES_INPUT) or not any(map(is_native, thread.frames))
 
 
+def runs_op_of_step(thread: ev.Thread) -> bool:
+    return runs_op(thread) and not may_make_input(thread)
+
+
 def works_for_tensorflow(thread: ev.Thread) -> bool:
     """For one without Python frames. A worker has a hundred of those, nearly all idle."""
     if runs_op(thread) or _is_inside(thread, _MAKES_INPUT) or _is_inside(thread, _RUNS_COLLECTIVE):
@@ -153,8 +163,7 @@ def lacks_native_frames(stacks: ev.Stacks) -> bool:
 def _signs(thread: ev.Thread) -> list[Kind]:
     if below := below_own_code(thread)[:_TELLING_DEPTH]:
         return [kind for kind, (file, _) in _SIGNS.items() if any(re.search(file, frame.file) for frame in below)]
-    text = next((frame.text for frame in thread.frames if frame.user), "")
-    return [kind for kind, (_, line) in _SIGNS.items() if re.search(line, text)]
+    return [kind for kind, (_, line) in _SIGNS.items() if re.search(line, own_line(thread))]
 
 
 def blocker_of(thread: ev.Thread, process_is_busy: bool) -> Kind | None:

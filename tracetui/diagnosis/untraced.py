@@ -43,7 +43,7 @@ def _pairs(job: Snapshot, member: Member) -> list[tuple[ev.Thread, ev.Thread]]:
     samples = current_samples(job, member)
     first = {thread.id: thread for sample in samples[:-1] for thread in sample.threads}
     last = (thread for sample in samples[-1:] for thread in sample.threads if threads.python_frames(thread))
-    return [(first.get(thread.id) or ev.Thread(0, "", ()), thread) for thread in last]
+    return [(first.get(thread.id) or threads.NO_THREAD, thread) for thread in last]
 
 
 def _is_starting(thread: ev.Thread) -> bool:
@@ -99,7 +99,7 @@ def _serves(job: Snapshot, member: Member) -> bool:
 
 
 def _main_thread(job: Snapshot, member: Member) -> ev.Thread:
-    return next((last for _, last in _pairs(job, member) if last.name == MAIN_THREAD), ev.Thread(0, "", ()))
+    return next((last for _, last in _pairs(job, member) if last.name == MAIN_THREAD), threads.NO_THREAD)
 
 
 def _purpose(thread: ev.Thread) -> Purpose:

@@ -7,6 +7,7 @@ import shutil
 import signal
 import subprocess
 import time
+from collections.abc import Iterable
 from contextlib import suppress
 from typing import NoReturn
 
@@ -27,6 +28,7 @@ _SENDER_LAG_S = 0.05
 """A scheduler signals a job's processes one by one."""
 _WRITING_S = 2.0
 _LAST_WORDS_S = 10.0
+_libc = ctypes.CDLL(None)
 
 
 def check_command(command: list[str]) -> None:
@@ -50,14 +52,20 @@ class Supervisor:
         signal.signal(signal.SIGCHLD, signal.SIG_DFL)
         self._ending = {number for number in _ENDING if signal.getsignal(number) != signal.SIG_IGN}
         mask = signal.pthread_sigmask(signal.SIG_BLOCK, _PASSED_ON)
-        prctl = ctypes.CDLL(None).prctl
-        prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)  # orphans stay findable
+        _libc.prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)  # orphans stay findable
         self._collector = _start_collector(settings) if settings else None
         self._running: dict[int, subprocess.Popen[bytes]] = {}
         self._stopped: dict[int, int] = {}
         self._asked_to_stop = False
         self._code = 0
         self._interrupts = 0
+        self._start_job(command, settings, workers, mask)
+        streams.release_inherited()
+        self._group_signals = GroupSignalDetector(lambda pid: self._tell("spare", pid))
+
+    def _start_job(
+        self, command: list[str], settings: Settings | None, workers: int | None, mask: Iterable[int]
+    ) -> None:
         environment = launch.original_environment() | (settings.variables if settings else {})
         if self._collector:
             environment |= launch.probe_variables(self._collector.folder, environment)
@@ -66,7 +74,7 @@ class Supervisor:
 
         def before_exec() -> None:
             if self._collector:  # lets py-spy in under Yama, even where the probes cannot load
-                prctl(_PR_SET_PTRACER, self._collector.process.pid, 0, 0, 0)
+                _libc.prctl(_PR_SET_PTRACER, self._collector.process.pid, 0, 0, 0)
             signal.pthread_sigmask(signal.SIG_SETMASK, mask)
 
         for worker, variables in (launch.local_cluster(workers) if workers else {"": {}}).items():
@@ -85,8 +93,6 @@ class Supervisor:
                 raise UserError(f"cannot run {command[0]}: {error.strerror}", 126) from error
             self._running[process.pid] = process
             self._tell("started", process.pid)
-        streams.release_inherited()
-        self._group_signals = GroupSignalDetector(lambda pid: self._tell("spare", pid))
 
     def _abandon(self) -> None:
         for process in self._running.values():

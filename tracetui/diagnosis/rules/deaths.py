@@ -8,7 +8,7 @@ from typing import Any
 from tracetui.diagnosis import thresholds
 from tracetui.diagnosis.facts import Fact
 from tracetui.diagnosis.frames import nearest
-from tracetui.diagnosis.history import LOST_A_PEER
+from tracetui.diagnosis.history import lost_a_peer
 from tracetui.diagnosis.rules import known_errors
 from tracetui.diagnosis.rules.memory import Leak, leak_of
 from tracetui.diagnosis.snapshot import Snapshot
@@ -76,7 +76,7 @@ def _fatal_error(member: Member) -> ev.Raised | None:
 
 def _is_victim(member: Member) -> bool:
     if error := _fatal_error(member):
-        return bool(member.task and LOST_A_PEER.search(f"{error.exception} {error.message}"))
+        return bool(member.task and lost_a_peer(error))
     # TensorFlow aborts a process whose coordination service has gone.
     return bool(member.exit and member.exit.code == -signal.SIGABRT and MilestoneKind.LOST_PEER in member.milestones)
 
@@ -159,8 +159,7 @@ def _a_collective_failed_lately(job: Snapshot) -> bool:
 
 def _timed_out_before(job: Snapshot, left: int) -> bool:
     """After an abort, TensorFlow often crashes on its way out."""
-    aborts = (member.milestones.get(MilestoneKind.ABORTED) for member in job.members)
-    timeouts = [abort.t for abort in aborts if abort and abort.detail.startswith(TIMED_OUT)]
+    timeouts = [abort.t for abort in job.aborts if abort.detail.startswith(TIMED_OUT)]
     return any(t < left for t in timeouts) and _a_collective_failed_lately(job)
 
 

@@ -11,9 +11,8 @@ from tracetui.diagnosis.differences import Difference, differences_of
 from tracetui.diagnosis.facts import CollectiveFact
 from tracetui.diagnosis.frames import left_the_loop, places
 from tracetui.diagnosis.rules.crossing import Crossed, Crossings
-from tracetui.diagnosis.snapshot import Snapshot
-from tracetui.events import types as ev
-from tracetui.events.kinds import FindingKind, Implementation, MilestoneKind, Purpose, Severity
+from tracetui.diagnosis.snapshot import Snapshot, skips_of
+from tracetui.events.kinds import FindingKind, Implementation, Purpose, Severity
 from tracetui.events.types import Span
 from tracetui.model.collectives import Collective
 
@@ -67,21 +66,19 @@ def _sides(job: Snapshot, collective: Collective) -> list[list[Span]]:
 
 
 def _aborts(job: Snapshot, pattern: re.Pattern[str]) -> list[re.Match[str]]:
-    aborts = (member.milestones.get(MilestoneKind.ABORTED) for member in job.members)
-    return [match for abort in aborts if abort and (match := pattern.search(abort.detail))]
+    return [match for abort in job.aborts if (match := pattern.search(abort.detail))]
 
 
-def _odd_pairs(job: Snapshot) -> Iterator[tuple[Collective, Span, Span]]:
-    for collective in sorted(job.own(job.model.odd_collectives), key=lambda collective: collective.began):
-        for a, b in combinations([side[0] for side in _sides(job, collective)[: thresholds.MOST_SIDES]], 2):
-            # Pairing by repeat is only a count, which lost events would throw off.
-            if not (a.repeat and (job.owner(a).gap_at or job.owner(b).gap_at)):
-                yield collective, a, b
+def pairs_across(job: Snapshot, sides: list[list[Span]]) -> Iterator[tuple[Span, Span]]:
+    """A member each of every two sides. Pairing by repeat is only a count, which lost events would throw off."""
+    for a, b in combinations([side[0] for side in sides[: thresholds.MOST_SIDES]], 2):
+        if not (a.repeat and (job.owner(a).gap_at or job.owner(b).gap_at)):
+            yield a, b
 
 
 def first_divergence(job: Snapshot) -> Iterator[Divergence]:
     """The first that is certain, and before it, the first that is possible. No pairing is trusted after one."""
-    pairs = list(_odd_pairs(job))
+    pairs = [(collective, a, b) for collective in job.odd for a, b in pairs_across(job, _sides(job, collective))]
     differences = differences_of([(a, b) for _, a, b in pairs], job.site)
     crossings, suspected = Crossings(job, [(a, b) for _, a, b in pairs]), False
     for (collective, a, b), difference in zip(pairs, differences):
@@ -159,8 +156,7 @@ def _really_skipped(job: Snapshot, skip: Span) -> bool:
 def skip_that_nccl_missed(job: Snapshot) -> Iterator[PairedWrongly]:
     """NCCL pairs by the order of launches alone. No pairing is trusted after the first."""
     for collective in sorted(job.own(job.model.completed_despite_skips), key=lambda collective: collective.began):
-        spans = collective.spans
-        skips = [Span(*row) for row in collective.rows.values() if row[ev.STATUS] == ev.SKIPPED]
+        spans, skips = collective.spans, skips_of(collective)
         in_nccl = all(job.site(span).implementation == Implementation.NCCL for span in spans)
         if in_nccl and all(_really_skipped(job, skip) for skip in skips):
             yield PairedWrongly(

@@ -2,12 +2,10 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from itertools import combinations
 
-from tracetui.diagnosis import thresholds
 from tracetui.diagnosis.differences import first_mixed_gradient
 from tracetui.diagnosis.frames import places
-from tracetui.diagnosis.rules.divergence import Mismatch, first_divergence
+from tracetui.diagnosis.rules.divergence import Mismatch, first_divergence, pairs_across
 from tracetui.diagnosis.snapshot import Snapshot
 from tracetui.events import types as ev
 from tracetui.events.kinds import FindingKind, Purpose
@@ -31,11 +29,9 @@ def _mixed(job: Snapshot, collective: Collective) -> MixedGradients | None:
         if order := job.site(span).gradients:
             orders.setdefault(order, []).append(span)
     sides = sorted(orders.values(), key=len, reverse=True)
-    for a, b in combinations([side[0] for side in sides[: thresholds.MOST_SIDES]], 2):
+    for a, b in pairs_across(job, sides):
         ours, theirs = job.site(a), job.site(b)
-        # Pairing by repeat is only a count, which lost events would throw off.
-        is_paired = not (a.repeat and (job.owner(a).gap_at or job.owner(b).gap_at))
-        if is_paired and places(ours) == places(theirs) and (numbers := first_mixed_gradient(ours, theirs)):
+        if places(ours) == places(theirs) and (numbers := first_mixed_gradient(ours, theirs)):
             variable = job.model.agreement.variable
             return MixedGradients(
                 kind=FindingKind.MIXED_GRADIENTS,
@@ -48,7 +44,7 @@ def _mixed(job: Snapshot, collective: Collective) -> MixedGradients | None:
 
 def mixed_gradients(job: Snapshot) -> Iterator[MixedGradients]:
     """Members that are out of step for an earlier reason mix their gradients too."""
-    for collective in sorted(job.own(job.model.odd_collectives), key=lambda collective: collective.began):
+    for collective in job.odd:
         if fact := _mixed(job, collective):
             earlier = (other for other in first_divergence(job) if other.certain and other.began < fact.began)
             # An optimizer creates its own variables in the order of the gradients, just before it reduces them.

@@ -59,8 +59,7 @@ def _memory_of(leak: Leak) -> object:
 
 def _retraced(job: Snapshot, member: Member) -> ev.Site | None:
     """A function keeps every graph that it has traced."""
-    own = (site for track in member.tracks for site in job.model.histories[track.id].first_done)
-    traces = [site for site in own if job.roster.site(site).kind == SiteKind.TRACE]
+    traces = [site for site in job.sites_done(member) if job.roster.site(site).kind == SiteKind.TRACE]
     most = max(traces, key=lambda site: job.model.calls[site], default=0)
     if job.model.calls[most] < thresholds.LEAK_RETRACES * len(job.workers):
         return None

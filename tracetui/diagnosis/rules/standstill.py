@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from tracetui.diagnosis import thresholds
 from tracetui.diagnosis.facts import Fact, Note
-from tracetui.diagnosis.gpu_state import GpuTrouble, gpu_troubles, xla_warning
+from tracetui.diagnosis.gpu_state import GpuTrouble, members_gpu_troubles, xla_warning
 from tracetui.diagnosis.occupation import Occupation, Symptoms, occupation_of, symptoms_of
 from tracetui.diagnosis.prospects import computes_natively, is_stuck
 from tracetui.diagnosis.rules import transport
@@ -108,7 +108,7 @@ def _most_telling_first(job: Snapshot, members: list[Member]) -> list[Member]:
 
 
 def no_progress(job: Snapshot) -> Iterator[Fact]:
-    if job.pending or job.now - job.progress.step < min(thresholds.SETTLED, job.stall_after or thresholds.SETTLED):
+    if job.pending or not job.has_settled(job.progress.step):
         return
     members = _trainers(job)
     if not members:
@@ -135,7 +135,7 @@ def no_progress(job: Snapshot) -> Iterator[Fact]:
         turns=[job.inside(member, SiteKind.TURN) for member in members],
         symptoms=symptoms_of(job, members[0]),
         xla_warning=xla,
-        gpus=gpu_troubles(job, (lane for member in members for lane in job.layout.lanes_of(member.worker))),
+        gpus=members_gpu_troubles(job, members),
     )
 
 

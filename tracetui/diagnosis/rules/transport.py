@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from tracetui.diagnosis.facts import CollectiveFact, Fact
-from tracetui.diagnosis.gpu_state import GpuTrouble, gpu_troubles, xla_warning
+from tracetui.diagnosis.gpu_state import GpuTrouble, gpu_troubles, members_gpu_troubles, xla_warning
 from tracetui.diagnosis.nccl_state import NcclStage, NcclUse, nccl_stage, nccl_use
 from tracetui.diagnosis.occupation import Occupation, occupation_of
 from tracetui.diagnosis.snapshot import Snapshot
@@ -125,7 +125,7 @@ def stuck_call(job: Snapshot, members: list[Member], began: int) -> StuckCall | 
     elsewhere = [
         occupation_of(job, member) for member in members if member not in inside and job.observed(member.worker)
     ]
-    gpus = gpu_troubles(job, (lane for member in members for lane in job.layout.lanes_of(member.worker)))
+    gpus = members_gpu_troubles(job, members)
     if not elsewhere and any(gpu.broken for gpu in gpus):
         kind = FindingKind.GPU_FAULT
     elif stage == NcclStage.TRANSFER or site.implementation == Implementation.XLA:

@@ -73,8 +73,7 @@ def same_batches(job: Snapshot) -> Iterator[SameBatches]:
 
 
 def _own_sites(job: Snapshot, member: Member) -> list[ev.Site]:
-    done = (site for track in member.tracks for site in job.model.histories[track.id].first_done)
-    return list(map(job.roster.site, done))
+    return list(map(job.roster.site, job.sites_done(member)))
 
 
 def _trains_outside_its_strategy(job: Snapshot, member: Member) -> bool:

@@ -10,12 +10,12 @@ from tracetui.diagnosis.gpu_state import GpuTrouble, gpu_troubles
 from tracetui.diagnosis.occupation import Occupation, Symptoms, occupation_of, symptoms_of
 from tracetui.diagnosis.rules import transport
 from tracetui.diagnosis.rules.deaths import TIMED_OUT
-from tracetui.diagnosis.snapshot import Snapshot
+from tracetui.diagnosis.snapshot import Snapshot, skips_of
 from tracetui.events import types as ev
 from tracetui.events.kinds import FindingKind, MilestoneKind, OccupationKind, Severity
 from tracetui.events.types import Span
 from tracetui.model.collectives import Collective
-from tracetui.model.roster import Lane
+from tracetui.model.roster import Lane, Member
 
 # TensorFlow's status codes, with which the message of an abort begins.
 _HARMLESS = ("OUT_OF_RANGE", "CANCELLED")
@@ -72,7 +72,7 @@ class Leaderless(CollectiveFact):
 
 def stuck_collective(job: Snapshot) -> Iterator[CollectiveFact]:
     pending = [collective for collective in job.pending[: thresholds.MOST_PENDING] if collective.has_arrivals]
-    if not pending or job.now - pending[0].began < min(thresholds.SETTLED, job.stall_after or thresholds.SETTLED):
+    if not pending or not job.has_settled(pending[0].began):
         return
     missing = {collective: job.missing(collective.spans) for collective in pending}
     scopes = {c: job.scope(c.spans, (lane.worker for lane in lanes)) for c, lanes in missing.items()}
@@ -116,13 +116,17 @@ def _explain(missing: dict[Collective, list[Lane]], job: Snapshot) -> Collective
     return _different(job, spans, others, Severity.STALL) if _overdue(job, spans, lanes) else None
 
 
+def _members_of(job: Snapshot, lanes: Sequence[Lane]) -> list[Member]:
+    return [job.workers[lane.worker] for lane in lanes if lane.worker in job.workers]
+
+
 def _overdue(job: Snapshot, spans: list[Span], missing: Sequence[Lane]) -> bool:
     first = min(spans, key=lambda span: span.begin)
     # With all present, the time that others took to come is not the transport's.
     waited = job.now - (first.begin if missing else max(span.begin for span in spans))
     if waited < job.threshold(first.site, job.owner(first), first.group):
         return False
-    members = [job.workers[lane.worker] for lane in missing if lane.worker in job.workers]
+    members = _members_of(job, missing)
     if job.now < max(map(job.nccl_patience_ends, members or set(map(job.owner, spans)))):
         return False
     return waited >= min(map(job.preparing, members), default=0)
@@ -136,8 +140,7 @@ def _not_come(
     about = job.about(spans, missing)
     seen = [lane for lane in missing if job.observed(lane.worker)]
     if not seen:
-        members = [job.workers[lane.worker] for lane in missing if lane.worker in job.workers]
-        lost = sorted({member.process.host for member in members if member.out_of_contact})
+        lost = sorted({member.process.host for member in _members_of(job, missing) if member.out_of_contact})
         return Unobserved(
             kind=FindingKind.UNOBSERVED_MEMBER, severity=severity, **about, missing=missing, lost_hosts=lost
         )
@@ -161,8 +164,7 @@ def _not_come(
 
 
 def _skipped(job: Snapshot, collective: Collective, spans: list[Span], missing: list[Lane]) -> Skipped | None:
-    skips = [Span(*row) for row in collective.rows.values() if row[ev.STATUS] == ev.SKIPPED]
-    if skips := [span for span in skips if job.lane(span) in missing]:
+    if skips := [span for span in skips_of(collective) if job.lane(span) in missing]:
         return Skipped(kind=FindingKind.SKIPPED_COLLECTIVE, **job.about(spans, missing), skips=skips, now_in=None)
     return None
 

@@ -5,6 +5,7 @@ from tracetui.diagnosis.frames import nearest
 from tracetui.diagnosis.rules.startup import DeviceCountsDiffer, DuplicateTask, SlowStart, SpecsDiffer
 from tracetui.diagnosis.sentences import occupations
 from tracetui.diagnosis.sentences.narrator import Narrator, Words, words_for
+from tracetui.events import types as ev
 from tracetui.events.kinds import Fate, FindingKind
 from tracetui.model.roster import is_evaluator
 
@@ -66,44 +67,46 @@ def _slow_start(fact: SlowStart, say: Narrator) -> Words:
     waiting = {span: say.in_call(span) for span in fact.waits}
     names = [party.worker for party in waiting.values()]
     who = f"{wording.has(names)} waited {say.since(fact.began)}{say.at(fact.waits[0])}"
-    culprits = []
+    summary, advice, culprits = _missing_task(fact, say, who) or _no_connection(fact, say, who)
+    blamed = {culprit.worker for culprit in culprits}
+    return Words(summary, advice, culprits, [party for party in waiting.values() if party.worker not in blamed])
+
+
+def _missing_task(fact: SlowStart, say: Narrator, who: str) -> tuple[str, str, list[ev.Party]] | None:
     if dead := fact.dead:
         error = dead.error(Fate.UNCAUGHT)
         how = wording.exit_status(dead.exit.code if dead.exit else None)
         if error:
             how = f"raised {error.exception}: {say.quote(error.message[:200])}"
-        summary, advice = f"{dead.worker} {how} before it joined; {who}", _CHECK_THE_LAUNCH
-        culprits = [say.party(dead.worker, how, nearest(error.frames) if error else ())]
-    elif fact.kind == FindingKind.TASK_NEVER_STARTED:
-        summary = f"{wording.listed(fact.addresses)} never started; {who}"
-        advice = f"Nothing listens at {wording.listed(fact.addresses.values())}. {_CHECK_THE_LAUNCH}"
-        culprits = [say.party(name, "never started") for name in fact.addresses]
-    elif fact.kind == FindingKind.NO_SERVER:
-        summary = f"{wording.has(fact.late, 'is', 'are')} in the cluster spec, and started no server; {who}"
-        advice = _START_A_SERVER
-        if all(map(is_evaluator, fact.late)):
-            advice = _LEAVE_EVALUATOR_OUT
-        advice = f"A coordinator connects to every task in its spec. {advice}"
-        culprits = [say.occupied(name, occupation) for name, occupation in fact.late.items()]
-    elif fact.late:
-        summary = f"{wording.has(fact.late)} not joined the cluster; {who}"
-        advice = occupations.advice(*next(iter(fact.late.items())))
-        culprits = [say.occupied(name, occupation) for name, occupation in fact.late.items()]
-    elif fact.proxies:
-        variable, value = next(iter(fact.proxies.values()))
-        proxy = f"{variable}={say.quote(value)}"
-        summary = f"the tasks cannot reach each other, probably because gRPC obeys {proxy}; {who}"
-        advice = "Unset http_proxy, https_proxy and grpc_proxy for the job, or list every task's host in no_proxy."
-        culprits = [
-            say.party(waiting[s].worker, "sends its traffic to a proxy", waiting[s].frames) for s in fact.proxies
-        ]
-    elif fact.kind == FindingKind.UNOBSERVED_MEMBER:
-        summary = f"{who} for the cluster; {wording.has(fact.addresses, 'is', 'are')} not observed"
-        advice = "Check that those tasks are running. To see them, trace every task, with a shared key or --hub."
-    else:
-        summary = f"every task has started, but they have not connected; {who}"
-        advice = (
-            "Check that each address in the cluster spec names the right host, and that no firewall blocks its port."
+        culprit = say.party(dead.worker, how, nearest(error.frames) if error else ())
+        return f"{dead.worker} {how} before it joined; {who}", _CHECK_THE_LAUNCH, [culprit]
+    if fact.kind == FindingKind.TASK_NEVER_STARTED:
+        return (
+            f"{wording.listed(fact.addresses)} never started; {who}",
+            f"Nothing listens at {wording.listed(fact.addresses.values())}. {_CHECK_THE_LAUNCH}",
+            [say.party(name, "never started") for name in fact.addresses],
         )
-    blamed = {culprit.worker for culprit in culprits}
-    return Words(summary, advice, culprits, [party for party in waiting.values() if party.worker not in blamed])
+    late = [say.occupied(name, occupation) for name, occupation in fact.late.items()]
+    if fact.kind == FindingKind.NO_SERVER:
+        remedy = _LEAVE_EVALUATOR_OUT if all(map(is_evaluator, fact.late)) else _START_A_SERVER
+        summary = f"{wording.has(fact.late, 'is', 'are')} in the cluster spec, and started no server; {who}"
+        return summary, f"A coordinator connects to every task in its spec. {remedy}", late
+    if late:
+        advice = occupations.advice(*next(iter(fact.late.items())))
+        return f"{wording.has(fact.late)} not joined the cluster; {who}", advice, late
+    return None
+
+
+def _no_connection(fact: SlowStart, say: Narrator, who: str) -> tuple[str, str, list[ev.Party]]:
+    if fact.proxies:
+        variable, value = next(iter(fact.proxies.values()))
+        return (
+            f"the tasks cannot reach each other, probably because gRPC obeys {variable}={say.quote(value)}; {who}",
+            "Unset http_proxy, https_proxy and grpc_proxy for the job, or list every task's host in no_proxy.",
+            [say.party(p.worker, "sends its traffic to a proxy", p.frames) for p in map(say.in_call, fact.proxies)],
+        )
+    if fact.kind == FindingKind.UNOBSERVED_MEMBER:
+        advice = "Check that those tasks are running. To see them, trace every task, with a shared key or --hub."
+        return f"{who} for the cluster; {wording.has(fact.addresses, 'is', 'are')} not observed", advice, []
+    advice = "Check that each address in the cluster spec names the right host, and that no firewall blocks its port."
+    return f"every task has started, but they have not connected; {who}", advice, []
