@@ -9,6 +9,7 @@ import stat
 import subprocess
 import sys
 from contextlib import ExitStack, closing
+from types import SimpleNamespace
 
 import pytest
 from harness import STAND_IN, TRACETUI, write_script
@@ -19,6 +20,7 @@ from tracetui.collector.processes import stacks
 from tracetui.collector.processes.last_messages import LastMessages, wait_for_last_messages
 from tracetui.recording.blocks import BlockKind
 from tracetui_probes import heap
+from tracetui_probes.hooks import profiler
 from tracetui_probes.messages import MessageFilter
 from tracetui_probes.relay import Relay
 from tracetui_probes.spool import Spool, create_files
@@ -90,6 +92,17 @@ def test_glibc_is_asked_at_most_once_a_second_and_for_a_5000th_of_the_time(monke
         clock.now = tick / 20
         own.spare_bytes()
     assert sorted(set(asked)) == pytest.approx([0, period, 2 * period], abs=0.11)
+
+
+def test_the_job_waits_30_s_at_most_for_a_profiler_of_ours_that_never_stops(monkeypatch):
+    slept, own = [], profiler.Profiler()
+    own._capture = profiler._Capture("")
+    monkeypatch.setattr(profiler, "time", SimpleNamespace(monotonic=lambda: sum(slept)))
+    monkeypatch.setattr(profiler, "unpatched", SimpleNamespace(sleep=slept.append))
+    for wait in (own._yield, own._at_exit):
+        slept.clear()
+        wait()
+        assert sum(slept) == pytest.approx(30, abs=0.1)
 
 
 def test_the_spool_holds_42_mib_that_are_unread():
