@@ -3,6 +3,7 @@
 import re
 import time
 from collections.abc import Callable, Iterator
+from enum import Enum, auto
 from pathlib import Path
 
 import psutil
@@ -98,19 +99,31 @@ def real_job(folder: Path) -> None:
     show("  the viewer, just after a key", f"{viewer_attended:.1%} of a core")
 
 
-def made_up_job(path: Path, what: str, workers: int, period: int, does: str = "trains") -> None:
-    """It is made in this process, in real time, after a head start. It `trains`, `chatters`, `reports` or `hangs`."""
+class Does(Enum):
+    """What a made-up job does."""
+
+    TRAINS = auto()
+    PRINTS_AT_EVERY_STEP = auto()
+    PRINTS_NOW_AND_THEN = auto()
+    HANGS = auto()
+
+
+def made_up_job(path: Path, what: str, workers: int, period: int, does: Does = Does.TRAINS) -> None:
+    """It is made in this process, in real time, after a head start."""
     job = SyntheticJob(path, workers, period=period, start=ev.now() - 100 * ev.SECOND)
     began = job.now
     while job.now - began < 20 * ev.SECOND:
         job.train(1)
-    if does == "hangs":
+    if does is Does.HANGS:
         job.hang(1, 70)
 
     def advance() -> None:
-        if does == "chatters":
+        if does is Does.HANGS:
+            job.wait(1, 1)
+            return
+        if does is Does.PRINTS_AT_EVERY_STEP:
             job.say(0, f"step {job.steps}")
-        job.wait(1, 1) if does == "hangs" else job.train(1)
+        job.train(1)
 
     with screen_of("-m", "benchmarks.follow", path) as screen:
         screen.wait_for("quit")
@@ -118,7 +131,7 @@ def made_up_job(path: Path, what: str, workers: int, period: int, does: str = "t
         meter = _meter(screen.process)
         list(_in_real_time(job, screen, advance, MADE_UP_S))
         show(f"viewer alone, {what}", f"{meter():.1%} of a core", "1.5%")
-        if does == "reports":
+        if does is Does.PRINTS_NOW_AND_THEN:
             delays = [_line_delay(job, screen, f"mark-{number}.") for number in range(LINES)]
             show_spread("  a line, from the file to the screen", delays, "150 ms, after 100 in the collector")
     job.close()
@@ -147,7 +160,7 @@ def _line_delay(job: SyntheticJob, screen: Screen, line: str) -> float:
 
 def main(folder: Path) -> None:
     real_job(folder)
-    made_up_job(folder / "chatty.ttrace", "4 replicas, a line at each of 20 steps a second", 4, 75_000, "chatters")
+    made_up_job(folder / "chatty.ttrace", "20 steps and 20 lines a second", 4, 75_000, Does.PRINTS_AT_EVERY_STEP)
     made_up_job(folder / "fast.ttrace", "2 replicas, 0.6 ms steps", 2, 900)
-    made_up_job(folder / "many.ttrace", "256 replicas, 5 steps a second", 256, 300_000, "reports")
-    made_up_job(folder / "hung.ttrace", "hung: nothing but heartbeats", 4, 40_000, "hangs")
+    made_up_job(folder / "many.ttrace", "256 replicas, 5 steps a second", 256, 300_000, Does.PRINTS_NOW_AND_THEN)
+    made_up_job(folder / "hung.ttrace", "hung: nothing but heartbeats", 4, 40_000, Does.HANGS)

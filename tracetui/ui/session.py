@@ -55,7 +55,7 @@ class Session:
         self._paused_live_at: int | None = None
         self._fit_at: int | None = None
         """While the playhead rests here, the window is still ours to choose."""
-        self._moment = self._lagging = Moment(recording, recording.end, self.live)
+        self._moment = Moment(recording, recording.end, self.live)
         self._moment_for: object = None
         self._announced = {finding.id for finding in recording.roster.findings()}
         self._announced_profile = recording.roster.profile
@@ -63,6 +63,7 @@ class Session:
             self.follow()
         else:
             self._open_at_verdict()
+        self._lagging = self.moment
 
     @property
     def live(self) -> bool:
@@ -83,14 +84,16 @@ class Session:
     @property
     def lagging_moment(self) -> Moment:
         """For figures that are too dear to work out for every frame. While paused, it catches up at the next tick."""
-        moment, old = self.moment, self._lagging
+        if self.playhead.mode is not Mode.PAUSED and self._is_outdated(self._lagging):
+            self._lagging = self.moment
+        return self._lagging
+
+    def _is_outdated(self, old: Moment) -> bool:
+        moment = self.moment
         lag = min(max((moment.t - self.recording.begin) // 5, _SHORTEST_LAG), _LONGEST_LAG)
         is_alike = (old.layout, old.running, old.findings) == (moment.layout, moment.running, moment.findings)
         has_begun = old.leader.steps < min(moment.leader.steps, 2)
-        is_old = self.playhead.mode is not Mode.PAUSED and abs(moment.t - old.t) > lag * max(self.playhead.speed, 1)
-        if is_old or has_begun or not is_alike:
-            self._lagging = moment
-        return self._lagging
+        return abs(moment.t - old.t) > lag * max(self.playhead.speed, 1) or has_begun or not is_alike
 
     @property
     def no_signal(self) -> str:
