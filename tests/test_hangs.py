@@ -148,6 +148,7 @@ def test_a_thread_that_spins_in_native_code_is_paused_for_its_frames_only_at_the
     paused = [
         [recording.roster.members[s.process].worker for s in recording.stacks(dump) if "native" in s.method + s.problem]
         for dump in recording.dumps()
+        if recording.stacks(dump)[0].t < recording.roster.ending.t  # another may fall due while the job is ended
     ]
     assert (paused[-1], any(paused[:-1])) == (["worker:1"], False)
 
