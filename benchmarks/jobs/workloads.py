@@ -87,7 +87,7 @@ def small_functions():
 
 WORKLOADS = {
     "tiny": lambda: training(1, 4, 1),
-    "packed": lambda: training(8, 256, 768),
+    "packed": lambda: training(8, 256, 448),
     "chained": chained,
     "chained-gpus": chained,
     "eager": lambda: training(2, 64, 16, compiled=False),
