@@ -131,6 +131,14 @@ FAULTS = {
         with strategy.scope():
             model.compile("sgd", "mse")
     """),
+    "colocated outside": (1, "variable-outside-scope", "strategy.scope()", """
+        import contextlib
+        strategy = two_replicas()
+        with strategy.scope() if cured else contextlib.nullcontext():
+            weight = tf.Variable(1.0)
+        with strategy.scope(), strategy.extended.colocate_vars_with(weight):
+            tf.Variable(0.0)
+    """),
     "op first": (1, "op-before-strategy", "first", """
         import socket
         with socket.create_server(("127.0.0.1", 0)) as free:

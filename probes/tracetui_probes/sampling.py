@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+import threading
 import time
 import traceback
 from contextlib import suppress
@@ -62,9 +63,10 @@ def _look(stepping_thread: int) -> dict[str, object]:
 
 
 def _stays_in_one_op() -> bool:
+    """Threads that all wait for each other are in none. An eager run sleeps so when a replica's is slow to end."""
     before = _positions()
     unpatched.sleep(_LONG_OP_S)
-    return _positions() == before
+    return _positions() == before and any(top.f_code.co_filename != threading.__file__ for top, _ in before)
 
 
 def _sample(stepping_thread: int, is_eager: bool) -> None:

@@ -12,9 +12,6 @@ strategy = two_replicas()
 with strategy.scope():
     weights = tf.Variable(tf.ones(4), aggregation=tf.VariableAggregation.ONLY_FIRST_REPLICA)
 fault = ""
-# An eager run sleeps for a second if a replica's thread is slow to end, as on a busy host. That looks like a long op.
-wait_for_stop = tf.train.Coordinator.wait_for_stop
-tf.train.Coordinator.wait_for_stop = lambda self, timeout=None: wait_for_stop(self, timeout and 0.001)
 
 
 class SlowToSave(tf.train.experimental.PythonState):

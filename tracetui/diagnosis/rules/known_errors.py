@@ -15,7 +15,7 @@ _PATTERNS = {
     FindingKind.OP_BEFORE_STRATEGY: r"must be configured at program startup|"
     r"cannot be modified after being initialized.*[Cc]ollective",
     FindingKind.VARIABLE_OUTSIDE_SCOPE: r"was not created in the distribution strategy scope|"
-    r"colocate_vars_with must only be passed|Mixing different tf.distribute",
+    r"colocate_vars_with`? must only be passed|Mixing different tf.distribute",
     FindingKind.PORT_IN_USE: r"Could not start gRPC server",
 }
 _KERAS_3 = (
