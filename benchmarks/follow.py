@@ -11,4 +11,4 @@ if __name__ == "__main__":
     from tracetui import ui
     from tracetui.recording.reader import Recording
 
-    ui.watch(Recording(Path(sys.argv[1])), SimpleNamespace(watch=lambda: True))
+    ui.watch(Recording(Path(sys.argv[1])), SimpleNamespace(watch=lambda closely: True))

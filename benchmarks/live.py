@@ -82,6 +82,8 @@ def real_job(folder: Path) -> None:
             viewer, collecting = (meter() for meter in meters)
             lines = [watched.line_delay(f"mark-{number}.") for number in range(LINES)]
             screen.type("f")
+            lines_attended = [watched.line_delay(f"key-{number}.") for number in range(LINES)]
+            screen.type("f")
             meter, attended = _meter(screen.process), watched.train(ATTENDED_S)
             viewer_attended = meter()
             watched.train(1)
@@ -93,7 +95,8 @@ def real_job(folder: Path) -> None:
     recorded = Moment(recording, recording.end).leader.steps
     figure = f"{viewer:.1%} + {collecting:.1%} = {viewer + collecting:.1%} of a core"
     show(f"real job, {STEPS_A_SECOND} steps a second: viewer + collector", figure, "2.5%")
-    show_spread("  a line of its output, to the screen", lines, "250 ms at p95")
+    show_spread("  a line of its output, to the screen", lines)
+    show_spread("  the same, just after a key", lines_attended, "250 ms at p95")
     show_spread("  a step, to the header's count", watched.step_delays(unattended, recorded))
     show_spread("  the same, just after a key", watched.step_delays(attended, recorded), "250 ms at p95")
     show("  the viewer, just after a key", f"{viewer_attended:.1%} of a core")

@@ -2,7 +2,7 @@ from rich.console import Console
 
 from benchmarks.synthetic import frame, library_frame
 from tracetui.events import types as ev
-from tracetui.views.stack_tree import stack_tree
+from tracetui.views.stack_tree import stack_lines
 
 MAIN = frame(11, "<module>")
 WAITING = library_frame("tensorflow/execute.py", "quick_execute"), library_frame("tensorflow/context.py", "call"), MAIN
@@ -18,7 +18,7 @@ def stacks(*threads, problem=""):
 def printed(samples, culprits=()):
     console = Console(width=100, color_system=None)
     with console.capture() as capture:
-        console.print(stack_tree(samples, culprits))
+        console.print(*stack_lines(samples, culprits, 100), sep="\n")
     return capture.get().splitlines()
 
 

@@ -17,7 +17,7 @@ class FakeCollector:
     def __init__(self):
         self.alive, self.requests, self.seconds = True, [], 0
 
-    def watch(self):
+    def watch(self, closely=True):
         return self.alive
 
     def take_stacks(self, native=False):

@@ -5,7 +5,6 @@ import re
 import signal
 from collections.abc import Iterable
 
-from tracetui.errors import printable as printable
 from tracetui.events.kinds import Purpose, SiteKind
 from tracetui.events.types import SECOND, Frame, Frames, Shape, Site
 

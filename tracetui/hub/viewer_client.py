@@ -56,7 +56,7 @@ class HubControl:
         if self._name and not self._attempt:
             raise UserError(f"the hub at {self._address} has no job yet")
 
-    def watch(self) -> bool:
+    def watch(self, closely: bool = True) -> bool:
         while received := self._endpoint.receive():
             message = received[1]
             if isinstance(message, protocol.Blocks):

@@ -13,7 +13,7 @@ from tracetui.job.launch import COLLECTOR_MODULE
 from tracetui.job.settings import Settings
 from tracetui_probes import protocol
 
-WATCH, STACKS, NATIVE_STACKS, STOP = b"watch", b"stacks", b"native", b"stop"
+PING, WATCH, STACKS, NATIVE_STACKS, STOP = b"ping", b"watch", b"stacks", b"native", b"stop"
 _PROFILE = b"profile "
 
 
@@ -26,8 +26,8 @@ def steps_to_profile(request: bytes) -> int:
 class Control(Protocol):
     """No method blocks."""
 
-    def watch(self) -> bool:
-        """Keep the recording fresh. False once the collector is gone."""
+    def watch(self, closely: bool = True) -> bool:
+        """False once the collector is gone. Watching `closely` has it write sooner, which costs CPU."""
 
     def take_stacks(self, native: bool = False) -> None: ...
 
@@ -43,12 +43,12 @@ class LocalControl:
         self._socket = socket.socket(fileno=protocol.connect(str(folder)))
         self._socket.setblocking(False)
         self._alive = True
-        self._watched = 0.0
+        self._watched, self._closely = 0.0, False
 
-    def watch(self) -> bool:
-        if time.monotonic() - self._watched > 0.5:
-            self._watched = time.monotonic()
-            self._send(WATCH)
+    def watch(self, closely: bool = True) -> bool:
+        if time.monotonic() - self._watched > (0.5 if closely else 1) or closely != self._closely:
+            self._watched, self._closely = time.monotonic(), closely
+            self._send(WATCH if closely else PING)
         return self._alive
 
     def take_stacks(self, native: bool = False) -> None:

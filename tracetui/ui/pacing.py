@@ -29,6 +29,10 @@ class Pacer:
     def attend(self) -> None:
         self._attended_until = self._clock() + ATTENTION_LASTS
 
+    @property
+    def is_attended(self) -> bool:
+        return self._clock() < self._attended_until
+
     def drawing(self) -> None:
         now = self._drawn_at = self._clock()
         self._drawn_cpu = self._cpu_clock()
@@ -41,5 +45,5 @@ class Pacer:
         now = self._clock()
         if self._news() != self._shown_news and self._news_used_until + NEWS_EVERY <= now:
             return True
-        share = ATTENDED_SHARE if playing or now < self._attended_until else UNATTENDED_SHARE
+        share = ATTENDED_SHARE if playing or self.is_attended else UNATTENDED_SHARE
         return now - self._drawn_at >= min((self._cpu_clock() - self._drawn_cpu) / share, LONGEST_WAIT)

@@ -7,8 +7,7 @@ from textual.app import ComposeResult
 from textual.notifications import SeverityLevel
 from textual.screen import Screen
 
-from tracetui.diagnosis import wording
-from tracetui.errors import UserError
+from tracetui.errors import UserError, printable
 from tracetui.ui import bars, theme
 from tracetui.ui.canvas import Canvas
 from tracetui.ui.pacing import Pacer
@@ -68,7 +67,7 @@ class MainScreen(Screen[None]):
 
     def tick(self) -> None:
         session = self.session
-        self._stale |= session.tick()
+        self._stale |= session.tick(self.pacer.is_attended)
         faults = session.new_faults() if self._stale else []
         if faults and session.playhead.mode is not Mode.FOLLOWING and session.live:
             self.say(f"{faults[0].summary}. Press f to see it.", faults[0].severity.upper())
@@ -122,7 +121,7 @@ class MainScreen(Screen[None]):
     def say(self, message: str, title: str = "") -> None:
         self.app.clear_notifications()
         severity: SeverityLevel = "warning" if title else "information"
-        self.notify(wording.printable(message), title=title, severity=severity, markup=False)
+        self.notify(printable(message), title=title, severity=severity, markup=False)
 
     @property
     def pane(self) -> Pane:
@@ -206,7 +205,7 @@ class MainScreen(Screen[None]):
     def copy_verdict(self) -> None:
         moment = self.session.moment
         if finding := next(iter(moment.findings), None):
-            self.app.copy_to_clipboard(wording.printable(verdict_text(up_to_date(moment, finding))))
+            self.app.copy_to_clipboard(printable(verdict_text(up_to_date(moment, finding))))
             self.say("Sent the verdict to your terminal's clipboard.")
         else:
             self.say("There is no finding to copy.")

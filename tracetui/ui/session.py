@@ -116,11 +116,11 @@ class Session:
             yield Caveat("no signal", self.no_signal)
         yield from health.caveats(self.moment)
 
-    def tick(self) -> bool:
+    def tick(self, attended: bool = True) -> bool:
         """Take in what is new, and move on. True if the screen is out of date."""
         now, playhead = self.clock(), self.playhead
         elapsed, self._ticked = now - self._ticked, now
-        changed = self._listen(now) or playhead.mode is Mode.PLAYING
+        changed = self._listen(now, attended) or playhead.mode is Mode.PLAYING
         if changed:
             playhead.advance(elapsed)
             if playhead.mode is Mode.FOLLOWING and not self.live:
@@ -133,12 +133,12 @@ class Session:
             self._lagging, changed = self.moment, True
         return changed
 
-    def _listen(self, now: float) -> bool:
+    def _listen(self, now: float, attended: bool) -> bool:
         # The last output and findings may follow the job's end.
         if self.job is None or (self.collector_gone and not self.live):
             return False
         before = self.no_signal
-        self.collector_gone = not self.job.watch()
+        self.collector_gone = not self.job.watch(closely=attended)
         grew = self.recording.refresh()
         self._heard = now if grew else self._heard
         self._silent = now - self._heard > SILENCE

@@ -10,6 +10,7 @@ from functools import partial
 from typing import Any
 
 from tracetui.diagnosis import wording
+from tracetui.errors import printable
 from tracetui.events import types as ev
 from tracetui.events.kinds import Severity
 from tracetui.job.background import in_background
@@ -55,7 +56,7 @@ class Alerts:
             self._write(text)
 
     def _write(self, text: str) -> None:
-        lines = "".join(f"tracetui: {self.prefix}{line}\n" for line in wording.printable(text).split("\n"))
+        lines = "".join(f"tracetui: {self.prefix}{line}\n" for line in printable(text).split("\n"))
         self._stderr.write(lines.encode(errors="backslashreplace"))
 
     def announce(self, findings: Iterable[ev.Finding], run_command: bool = True) -> None:

@@ -5,6 +5,7 @@ import socket
 from collections import defaultdict
 
 from tracetui.diagnosis import wording
+from tracetui.errors import printable
 from tracetui.events import types as ev
 from tracetui.events.kinds import CaptureOutcome
 from tracetui.job import paths
@@ -43,7 +44,7 @@ def profile_text(profile: ev.Profile) -> str:
     lines = [f"No profile of {_names(captures)}: {why}." for why, captures in missing.items()]
     if saved(profile):
         lines += _whereabouts(profile)
-    return wording.printable("\n".join(lines) or "No profile: no worker is running TensorFlow yet.")
+    return printable("\n".join(lines) or "No profile: no worker is running TensorFlow yet.")
 
 
 def _whereabouts(profile: ev.Profile) -> list[str]:

@@ -22,7 +22,7 @@ from tracetui.diagnosis.threads import (
 from tracetui.events import types as ev
 from tracetui.model.roster import natural
 from tracetui.views import source
-from tracetui.views.text import MUTED, Lines, joined, named, plain, wrapped
+from tracetui.views.text import MUTED, joined, named, plain, wrapped
 from tracetui_probes.frames import is_probe_file
 
 Samples = list[tuple[str, ev.Stacks]]
@@ -46,10 +46,6 @@ class _Path(NamedTuple):
     thread: str
     nodes: list[_Node]
     cited: bool
-
-
-def stack_tree(samples: Samples, culprits: Collection[str] = ()) -> Lines:
-    return Lines(lambda width: stack_lines(samples, culprits, width))
 
 
 def stack_lines(

@@ -8,7 +8,7 @@ from itertools import zip_longest
 from rich.console import Console, ConsoleOptions
 from rich.text import Span, Text
 
-from tracetui.diagnosis import wording
+from tracetui.errors import printable
 from tracetui.events import types as ev
 from tracetui.events.kinds import Severity
 
@@ -33,7 +33,7 @@ def console() -> Console:
 
 def _one_line(text: str) -> str:
     text = text[:MOST_CHARACTERS]
-    return text if text.isprintable() else wording.printable(text).replace("\n", " ").replace("\t", " ")
+    return text if text.isprintable() else printable(text).replace("\n", " ").replace("\t", " ")
 
 
 def plain(text: str, style: str = "") -> Text:

@@ -4,6 +4,7 @@ from collections import defaultdict
 
 from tracetui.diagnosis import wording
 from tracetui.diagnosis.thresholds import MOST_PARTIES
+from tracetui.errors import printable
 from tracetui.events.types import Finding, Party, is_over
 
 MOST_GROUPS = 4
@@ -42,4 +43,4 @@ def verdict_text(finding: Finding) -> str:
         *(f"  - {line}" for line in finding.evidence),
         *([f"  Next: {finding.advice}"] if finding.advice else []),
     ]
-    return wording.printable("\n".join(lines))
+    return printable("\n".join(lines))

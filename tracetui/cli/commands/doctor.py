@@ -14,7 +14,7 @@ from rich.text import Text
 
 from tracetui.cli.demos import python_with_tensorflow
 from tracetui.diagnosis import wording
-from tracetui.errors import UserError
+from tracetui.errors import UserError, printable
 from tracetui.events.kinds import MilestoneKind
 from tracetui.job import hub_key
 from tracetui.recording.blocks import BlockKind
@@ -145,6 +145,6 @@ def doctor(python: list[str]) -> int:
     console, failed = Console(), False
     for outcome, subject, text in _checks(python, console):
         heading = Text.assemble((f"{outcome.name.lower():8}", outcome.value), (f"{subject:13}", "bold"))
-        console.print(heading + wording.printable(text), soft_wrap=True)
+        console.print(heading + printable(text), soft_wrap=True)
         failed |= outcome is Outcome.PROBLEM
     return int(failed)

@@ -11,7 +11,7 @@ from rich.cells import cell_len, set_cell_size
 from tracetui.analysis import identity
 from tracetui.cli.terminal import progress_bar
 from tracetui.diagnosis import wording
-from tracetui.errors import say
+from tracetui.errors import printable, say
 from tracetui.events.types import SECOND
 from tracetui.job import paths
 from tracetui.job.control import running_jobs
@@ -96,7 +96,7 @@ def _outcome(digest: Digest) -> str:
 
 
 def _one_line(text: str) -> str:
-    return wording.printable(text).replace("\n", "\\n").replace("\t", " ")
+    return printable(text).replace("\n", "\\n").replace("\t", " ")
 
 
 def _aligned(rows: list[list[str]]) -> list[str]:

@@ -8,7 +8,7 @@ from tracetui import ui
 from tracetui.cli.commands.files import open_files
 from tracetui.cli.terminal import has_terminal
 from tracetui.diagnosis import wording
-from tracetui.errors import UserError
+from tracetui.errors import UserError, printable
 from tracetui.events import types as ev
 from tracetui.job import hub_address, paths
 from tracetui.job.control import LocalControl, find_job
@@ -29,7 +29,7 @@ def _leave_behind(recording: Recording, *lines: str) -> None:
     profile = recording.roster.profile
     profiles = [profile_text(profile)] if profile and saved(profile) else []
     with suppress(UserError):
-        print(*verdicts, *profiles, *map(wording.printable, lines), sep="\n", flush=True)
+        print(*verdicts, *profiles, *map(printable, lines), sep="\n", flush=True)
 
 
 def watch_local(settings: Settings, folder: Path | None) -> int:

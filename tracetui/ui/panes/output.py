@@ -10,6 +10,7 @@ from rich.cells import chop_cells
 from rich.text import Text
 
 from tracetui.diagnosis import wording
+from tracetui.errors import printable
 from tracetui.recording.blocks import BlockKind
 from tracetui.ui.panes.pane import Pane, Sheet
 from tracetui.ui.session import Session
@@ -39,7 +40,7 @@ def styled(raw: str) -> Text:
     # What a carriage return or a run of backspaces went back over is gone.
     shown = re.split(r"[\r\x08]", _NOT_COLOUR.sub("", raw[-4 * MOST_CHARACTERS :]).rstrip("\r\x08"))[-1]
     parts = _COLOUR.split(shown[:MOST_CHARACTERS].expandtabs())
-    parts[::2] = (wording.printable(part).replace("\n", " ") for part in parts[::2])
+    parts[::2] = (printable(part).replace("\n", " ") for part in parts[::2])
     return AnsiDecoder().decode_line("".join(parts))
 
 
