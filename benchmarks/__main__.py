@@ -1,12 +1,13 @@
-"""uv run python -m benchmarks [PART [JOB...]]. With no part, all of them, which takes about half an hour."""
+"""uv run python -m benchmarks [PART [JOB...]]. With no part, all of them, which takes over an hour."""
 
 import subprocess
 import sys
 
-from benchmarks import collecting, hub, long_run, overhead, readings, scorecard, verdicts
+from benchmarks import collecting, hub, long_run, overhead, readings, scorecard, verdicts, whole_jobs
 
 PARTS = {
     "overhead": lambda: overhead.main(sys.argv[2:]),
+    "whole-jobs": lambda: whole_jobs.main(sys.argv[2:]),
     "long-run": long_run.main,
     "start-up": long_run.start_up,
     "readings": readings.main,
