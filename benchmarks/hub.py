@@ -95,7 +95,8 @@ def _check_recording(path, job):
     totals = recording.totals(recording.end).tracks
     counts = [(totals[track].steps, totals[track].collectives) for track in recording.roster.layout.lane_of]
     assert counts == [(steps, steps * COLLECTIVES)] * len(job.cluster), set(counts)
-    assert {finding.kind for finding in recording.roster.finding_versions} == {"absent-member", "worker-killed"}
+    told = {finding.kind: finding.summary for finding in recording.roster.finding_versions}
+    assert told.keys() == {"absent-member", "worker-killed"}, told
     assert not recording.roster.limitations, recording.roster.limitations
 
 

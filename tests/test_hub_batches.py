@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from simulated import CALL, GROUP, REDUCE, Simulated
 
-from tracetui.analysis import clusters
+from tracetui.analysis import clusters, multi_host
 from tracetui.analysis.engine import Review
 from tracetui.analysis.multi_host import MultiHost
 from tracetui.events import types as ev
@@ -99,3 +99,25 @@ def test_a_host_that_is_out_of_contact_has_no_time_in_python_for_what_it_has_yet
     windows = [window for window in job.engine.model.pace.windows if window.ended > lost_at]
     assert windows[0].began < lost_at
     assert [window.spent.any(axis=1).tolist() for window in windows] == [[True, True, False]] * len(windows)
+
+
+@pytest.mark.parametrize("most, recorded", [(2, [1, 2]), (1, [])])
+def test_readings_of_very_many_hosts_are_judged_and_not_recorded(tmp_path, monkeypatch, most, recorded):
+    monkeypatch.setattr(multi_host, "_MOST_RECORDED_READERS", most)
+    job = Simulated(tmp_path / "hub.ttrace")
+    hosts = MultiHost(job.engine)
+    for n in (1, 2):
+        hosts.set_contact(n, False, job.now)
+    for n, keyed in {1: 0, 2: 2**60 - 1}.items():
+        reading = ev.Reading(t=job.now, process=n, moment=(1, 1), cluster=7, digests=[ev.Digest(1, keyed)])
+        stored = blocks.pack(blocks.BlockKind.NOTES, 1, msgspec.msgpack.encode([reading]), 1, job.now, job.now)
+        hosts.take(n, blocks.parse_header(stored), stored, 0)
+    assert [mirror.ever_apart for mirror in job.engine.model.agreement.mirrors] == [{1}]
+    job.flush()
+    notes = (
+        stored
+        for stored in job.engine.recent_blocks.after(0)
+        if blocks.parse_header(stored).kind == blocks.BlockKind.NOTES
+    )
+    events = [event for stored in notes for event in clusters.decode_events(blocks.unpack(stored))]
+    assert [event.process for event in events if isinstance(event, ev.Reading)] == recorded

@@ -20,6 +20,8 @@ from tracetui.recording.writer import is_urgent
 
 _DERIVED = (ev.Finding, ev.Trimmed, ev.Clock, ev.Contact, ev.Ending, ev.Finished, ev.Identity, ev.Profile)
 """What a collector concluded on its own, which is concluded anew for the whole."""
+_ONLY_DIAGNOSED, _MOST_RECORDED_READERS = (ev.Reading, ev.Variable), 1024
+"""No view shows these. Those of more collectors would use up the recording's room for notes within a minute."""
 _MOST_WAITING_BYTES = 1 << 20
 
 
@@ -157,7 +159,9 @@ class MultiHost:
                 return  # every host describes the same sites and source lines
             case ev.Source() if event.lines.keys() <= roster.sources.get(event.file, {}).keys():
                 return
-        if not isinstance(event, _DERIVED):
+        if isinstance(event, _ONLY_DIAGNOSED) and len(self.collectors) > _MOST_RECORDED_READERS:
+            self._engine.model.apply(event)
+        elif not isinstance(event, _DERIVED):
             self._engine.add(event)
         if collector.lost and isinstance(event, ev.Process):
             self._engine.add(ev.Contact(t=event.t, processes=[event.process], lost=True))

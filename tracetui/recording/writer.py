@@ -154,9 +154,10 @@ class Writer:
         before = self._summary.spent(np.ones(1), self.roster)[:, 0] if self._summary else np.zeros_like(mix[:, 0])
         earlier = self._totals.last_steps()
         self._totals.add(rows, context, self.roster, now)
-        steps = StepBins.of(*step_times(rows, earlier, leading_tracks(self._totals.tracks, self.roster)), edges)
+        leading = {track: self._totals.tracks[track] for track in leading_tracks(self._totals.tracks, self.roster)}
+        steps = StepBins.of(*step_times(rows, earlier, list(leading)), edges)
         self._summary = Summary.of(self.roster, before, mix, edges, steps)
-        slowest, count = int(steps.slowest.max()), leader(self._totals.tracks, self.roster).steps
+        slowest, count = int(steps.slowest.max()), leader(leading, self.roster).steps
         self._append(BlockKind.SUMMARY, msgspec.msgpack.encode(self._summary), len(rows), began, now, slowest)
         self._append(BlockKind.TOTALS, msgspec.msgpack.encode(self._totals), len(rows), began, now, count)
         self._chapter_began = now
