@@ -211,6 +211,8 @@ class ServedAttempt:
         elif self._may_review(now):
             self._hosts.tick(now, self._prepare_review(now))
         else:
+            if self.engine.is_flush_due(now) and now - self._resumed >= _RECONNECTING:
+                self._note_contact(now)  # a flush sums up the pace, and reviews may be seconds apart
             self._hosts.tick(now, Review.SKIP)
 
     def _may_review(self, now: int) -> bool:
@@ -226,11 +228,14 @@ class ServedAttempt:
         present = (peer.claimant for peer in self.peers.values() if peer.claimant and peer.is_present(now))
         self.all_heard_since = min((c.heard for c in present if not c.claim.ended), default=math.inf)
 
-    def _prepare_review(self, now: int) -> Review:
-        self._prepared, peers = now, self.peers.values()
-        self._alerter = next((peer.id for peer in peers if peer.alerting and peer.is_present(now)), 0)
-        for peer in peers:
+    def _note_contact(self, now: int) -> None:
+        for peer in self.peers.values():
             self._hosts.set_contact(peer.id, not peer.is_observed(now), now)
+
+    def _prepare_review(self, now: int) -> Review:
+        self._prepared = now
+        self._alerter = next((peer.id for peer in self.peers.values() if peer.alerting and peer.is_present(now)), 0)
+        self._note_contact(now)
         # A host that lags would seem to be late. Soon it has either caught up or is not observed.
         lagging = any(peer.is_observed(now) and not peer.is_up_to_date(now) for peer in self._running())
         return Review.SKIP if lagging or self.contested else Review.WHEN_DUE
