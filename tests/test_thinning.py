@@ -1,5 +1,8 @@
 """A busy job's usual calls lose their detail, and nothing else: counts stay exact, and every fault has its evidence."""
 
+import json
+from collections import Counter
+
 import numpy as np
 import pytest
 from harness import counts, lines_of, tracetui
@@ -32,7 +35,10 @@ def call(number, t, quirk=None):
     lines += [absl(t, f"IteratorGetNextOp {word}", "iterator_ops") for word in ("enter", "exit")]
     for key in keys[: -1 if quirk == "skip" else None]:
         t += PART * (5 if quirk == "slow" else 1)
-        lines += [absl(t - 50, stage("arrive", "CPU:0", key)), absl(t - 20, stage("arrive", "CPU:1", key))]
+        lines += [
+            absl(t - (450 if quirk == "slow" else 50), stage("arrive", "CPU:0", key)),
+            absl(t - 20, stage("arrive", "CPU:1", key)),
+        ]
         if quirk == "hang" and key == keys[3]:
             return b"".join(lines[:-1]), t
         lines += [absl(t, stage("done", device, key)) for device in DEVICES]
@@ -53,7 +59,7 @@ class Collected:
         for number in (2, 3):
             lines.append(declare("Site", id=number, kind="all-reduce", op=str(number), size=2, traced=True, frames=[]))
         lines.append(declare("Site", id=4, kind="graph-input", traced=True, frames=[]))
-        lines.append(declare("Site", id=1, kind="call", devices=DEVICES, plan=[0, [], 1, 0, 4], frames=[]))
+        lines.append(declare("Site", id=1, kind="call", devices=DEVICES, plan=[0, [], 1, 0, 4], parts=40, frames=[]))
         self.feed(b"".join(lines), T0)
 
     def emit(self, event):
@@ -76,9 +82,13 @@ class Collected:
         self.feed(b"", t + thinning.LONGEST_CALL)
         return self
 
-    def counts(self):
+    def totals(self):
         totals, rows = Totals(), timeline.as_array(self.rows)
         totals.add(rows, rows[:0], self.roster, self.end)
+        return totals
+
+    def counts(self):
+        totals = self.totals()
         by_site = {site: (own.collectives, own.parts) for site, own in totals.sites.items()}
         return by_site, {
             track: (own.steps, own.inferred_steps, own.collectives) for track, own in totals.tracks.items()
@@ -125,9 +135,58 @@ def test_a_call_that_is_much_slower_than_usual_keeps_its_collectives():
     assert sum(row[ev.BEGIN] > thin.end - 5 * CALL for row in thin.rows if row[ev.GROUP]) == 2 * COLLECTIVES
 
 
+def test_a_call_that_is_kept_for_being_slow_does_not_stand_for_others():
+    whole, thin = (Collected(thins).run([None, "slow"] * 5 + [None] * 300).totals().sites for thins in (False, True))
+    for site, own in whole.items():
+        assert (thin[site].time, thin[site].wait) == pytest.approx((own.time, own.wait), rel=0.01)
+
+
 @pytest.mark.parametrize(("in_cluster", "pause"), [(True, 100), (False, 50_000)])
 def test_a_cluster_and_a_job_with_few_collectives_are_never_thinned(in_cluster, pause):
     assert Collected(True, in_cluster).run([], pause=pause).thinned_calls == 0
+
+
+def test_an_arrival_in_one_process_has_started_although_no_line_says_so():
+    assert all(row[ev.START] == row[ev.BEGIN] for row in Collected(thins=False).run([]).rows if row[ev.GROUP])
+
+
+@pytest.mark.tensorflow
+def test_counts_are_exact_where_one_line_calls_several_traces_and_loops(jobs):
+    run = jobs.complete("""
+        import collections, json, random
+        from setups import *
+        import tensorflow as tf
+
+        strategy, ran = two_replicas(), collections.Counter()
+
+        def reduce(x, times):
+            for _ in range(times):
+                x = tf.distribute.get_replica_context().all_reduce("MEAN", tf.tanh(x))
+            return x
+
+        @tf.function
+        def straight(x, times):
+            return strategy.run(reduce, [x, times])
+
+        @tf.function
+        def two_loops(first):
+            for _ in tf.range(first):
+                strategy.run(reduce, [tf.ones(1), 3])
+            for _ in tf.range(4 - first):
+                strategy.run(reduce, [tf.ones(2), 3])
+
+        random.seed(0)
+        while sum(ran.values()) < 12_000:
+            size, times, first = random.choice([8, 512]), random.choice([10, 30]), random.choice([2, 3])
+            straight(tf.ones(size), times)
+            two_loops(tf.constant(first))
+            ran.update({size: times, 1: 3 * first, 2: 3 * (4 - first)})
+        print(json.dumps(ran))
+    """)
+    recording, counted = run.recording(), Counter()
+    for site, totals in recording.totals(recording.end).sites.items():
+        counted[str(recording.roster.site(site).wire[0])] += totals.collectives
+    assert counted == json.loads(run.stdout)
 
 
 BUSY_JOB = """

@@ -22,7 +22,7 @@ KEPT: dict[type, str] = {
     ev.Process: "t process host pid parent task traced forked",
     ev.Track: "t process id device worker",
     ev.Site: "t id kind frames inner name purpose op dtype shapes tensors wire axis part size implementation copy "
-    "traced devices copies examples gradients",
+    "traced devices copies leads examples gradients",
     ev.Task: "t process name cluster role leader frames",
     ev.Strategy: "t process name replicas reduces_to_one_device frames",
     ev.Milestone: "t process name",

@@ -215,25 +215,28 @@ class Pace:
         sites, site_of = timeline.distinct(done[:, ev.SITE])
         counts = np.bincount(site_of, minlength=len(sites))
         counted = (done[:, ev.GROUP] != 0) | (done[:, ev.FLAGS] & ev.BACKGROUND == 0)
-        times = np.bincount(site_of, (done[:, ev.END] - done[:, ev.BEGIN]) * counted, len(sites)).astype(np.int64)
+        left_out, weights = thinned.left_out(done, self._roster).parts_by_site, np.ones(len(done))
+        is_part = done[:, ev.GROUP] != 0
+        if left_out:
+            weights[is_part] = thinned.weights(done[is_part], done, left_out)
+        took = (done[:, ev.END] - done[:, ev.BEGIN]) * counted * weights
+        times = np.bincount(site_of, took, len(sites)).astype(np.int64)
         site_counts, site_times = (Counter(dict(zip(sites, values.tolist()))) for values in (counts, times))
-        left_out = thinned.left_out(done, self._roster)[1]
-        for site, more in left_out.items():
-            site_times[site] += site_times[site] * more // max(site_counts[site], 1)
-        scale = 1 + left_out.total() / max(int(np.count_nonzero(done[:, ev.GROUP])), 1)
-        late, behind = (scale * time for time in self._gpu_lateness(done, ended))
+        late, behind = self._gpu_lateness(done, weights[is_part], ended)
         window = Window(began, ended, steps, spent, late, behind, site_counts + left_out, site_times)
         return self._unfinished.joined(window) if self._unfinished else window
 
-    def _gpu_lateness(self, done: Ints, now: int) -> tuple[Floats, Floats]:
+    def _gpu_lateness(self, done: Ints, weights: Floats, now: int) -> tuple[Floats, Floats]:
+        """`weights` are those of the collectives' spans."""
         late, behind = np.zeros(len(self.lanes)), np.zeros(len(self.lanes))
         if self._roster.layout.gpu_tracks:
             position = {lane: index for index, lane in enumerate(self.lanes)}
             ops = timeline.collectives(done, self._roster, now)
             mean = np.bincount(ops.collective, ops.rows[:, ev.BEGIN] - now) / np.bincount(ops.collective) + now
-            for row, usual in zip(ops.rows[ops.last].tolist(), mean[ops.collective[ops.last]].tolist()):
+            last = ops.rows[ops.last].tolist(), mean[ops.collective[ops.last]].tolist(), weights[ops.last].tolist()
+            for row, usual, weight in zip(*last):
                 lane = self._roster.lane(row[ev.TRACK])
                 if lane.on_gpu and lane in position:
-                    late[position[lane]] += row[ev.BEGIN] - usual
-                    behind[position[lane]] += min(row[ev.BEGIN] - usual, row[ev.BEGIN] - row[ev.START])
+                    late[position[lane]] += weight * (row[ev.BEGIN] - usual)
+                    behind[position[lane]] += weight * min(row[ev.BEGIN] - usual, row[ev.BEGIN] - row[ev.START])
         return late, behind

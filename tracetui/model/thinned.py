@@ -1,7 +1,8 @@
-"""What a thinned call's span says in place of its collectives' spans."""
+"""What a thinned call's span says in place of its collectives' spans, and which spans stand for those."""
 
 from collections import Counter
 from collections.abc import Iterable
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -9,37 +10,72 @@ from numpy.typing import NDArray
 from tracetui.events import types as ev
 from tracetui.model.roster import Roster
 
-_FIRST_BIT, _BITS = 8, 12
-_WHOLE = (1 << _BITS) - 1
+_Ints = NDArray[np.int64]
+_FIRST_SHARE_BIT, _SHARE_BITS, _VARIANT_BIT = 8, 12, 44
+_WHOLE = (1 << _SHARE_BITS) - 1
+MOST_VARIANTS = 1 << 18
 
 
-def flags_with(shares: Iterable[float]) -> int:
-    """The flags of a thinned call that is estimated to spend these shares of its time in its collectives."""
-    return ev.THINNED | sum(int(share * _WHOLE) << _FIRST_BIT + n * _BITS for n, share in enumerate(shares))
+class LeftOut(NamedTuple):
+    """What some thinned calls ran."""
+
+    parts_by_track: Counter[int]
+    parts_by_site: Counter[int]
+    collectives_by_site: Counter[int]
 
 
-def estimated_time(rows: NDArray[np.int64], which: int) -> NDArray[np.int64]:
+def flags_with(variant: int, shares: Iterable[float]) -> int:
+    """Of a thinned call that is estimated to spend these shares of its time in its collectives.
+
+    The variant tells apart the functions that are called at one site.
+    """
+    packed = sum(int(share * _WHOLE) << _FIRST_SHARE_BIT + n * _SHARE_BITS for n, share in enumerate(shares))
+    return ev.THINNED | packed | variant << _VARIANT_BIT
+
+
+def estimated_time(rows: _Ints, which: int) -> _Ints:
     """For each thinned call, the time that its share of this number stands for."""
-    share = rows[:, ev.FLAGS] >> _FIRST_BIT + which * _BITS & _WHOLE
+    share = rows[:, ev.FLAGS] >> _FIRST_SHARE_BIT + which * _SHARE_BITS & _WHOLE
     return np.asarray((rows[:, ev.END] - rows[:, ev.BEGIN]) * share // _WHOLE)
 
 
-def is_thinned(rows: NDArray[np.int64]) -> NDArray[np.bool_]:
-    return np.asarray((rows[:, ev.GROUP] == 0) & (rows[:, ev.FLAGS] & ev.THINNED != 0))
+def _calls_with(flag: int, rows: _Ints) -> NDArray[np.bool_]:
+    return np.asarray((rows[:, ev.GROUP] == 0) & (rows[:, ev.FLAGS] & flag != 0))
 
 
-def contents_id(track: int, call_site: int) -> int:
-    """Of the site whose `copies` list that track's part in each collective of such a call."""
-    return ev.stable_id("thinned", track, call_site)
+def is_thinned(rows: _Ints) -> NDArray[np.bool_]:
+    return _calls_with(ev.THINNED, rows)
 
 
-def left_out(rows: NDArray[np.int64], roster: Roster) -> tuple[Counter[int], Counter[int]]:
-    """How many spans of collectives the thinned calls among these stand for: by track, and by site."""
-    by_track, by_site = Counter[int](), Counter[int]()
+def contents_id(track: int, call_site: int, variant: int) -> int:
+    """Of the site that lists that track's collectives in such a call."""
+    return ev.stable_id("thinned", track, call_site, variant)
+
+
+def left_out(rows: _Ints, roster: Roster) -> LeftOut:
+    found = LeftOut(Counter(), Counter(), Counter())
     calls = rows[is_thinned(rows) & (rows[:, ev.STATUS] == ev.DONE)]
-    for (track, call_site), count in Counter(zip(calls[:, ev.TRACK].tolist(), calls[:, ev.SITE].tolist())).items():
-        sites = roster.site(contents_id(track, call_site)).copies
-        by_track[track] += count * len(sites)
-        for site, times in Counter(sites).items():
-            by_site[site] += count * times
-    return by_track, by_site
+    columns = calls[:, ev.TRACK], calls[:, ev.SITE], calls[:, ev.FLAGS] >> _VARIANT_BIT
+    for (track, call_site, variant), count in Counter(zip(*(column.tolist() for column in columns))).items():
+        contents = roster.site(contents_id(track, call_site, variant))
+        found.parts_by_track[track] += count * len(contents.copies)
+        for counts, sites in ((found.parts_by_site, contents.copies), (found.collectives_by_site, contents.leads)):
+            for site, times in Counter(sites).items():
+                counts[site] += count * times
+    return found
+
+
+def weights(parts: _Ints, work: _Ints, left_out_by_site: Counter[int]) -> NDArray[np.float64]:
+    """How many each of these collectives' spans stands for. A call that was kept for being unusual is no sample."""
+    weight = np.ones(len(parts))
+    if not left_out_by_site:
+        return weight
+    calls, is_sample = work[_calls_with(ev.SAMPLED, work)], np.zeros(len(parts), np.bool_)
+    for track in np.unique(calls[:, ev.TRACK]).tolist():
+        own, mine = calls[calls[:, ev.TRACK] == track], parts[:, ev.TRACK] == track
+        begins, ends = np.sort(own[:, ev.BEGIN]), np.sort(own[:, ev.END])
+        at = parts[mine, ev.END]
+        is_sample[mine] = np.searchsorted(begins, at, "right") > np.searchsorted(ends, at, "left")
+    sites, site_of, samples = np.unique(parts[is_sample, ev.SITE], return_inverse=True, return_counts=True)
+    weight[is_sample] += (np.array([left_out_by_site[site] for site in sites.tolist()]) / samples)[site_of]
+    return weight

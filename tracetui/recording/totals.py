@@ -7,6 +7,7 @@ from typing import Annotated
 import msgspec
 import numpy as np
 from msgspec import Meta, Struct
+from numpy.typing import NDArray
 
 from tracetui.events import types as ev
 from tracetui.events.kinds import Implementation, SiteKind
@@ -19,6 +20,7 @@ _BUCKETS_PER_OCTAVE = 8
 STEP_BUCKETS_PER_OCTAVE = 128
 _RECENT_STEPS = 16
 _CALLS = (SiteKind.CALL, SiteKind.SESSION, SiteKind.RUN)
+Weights = NDArray[np.float64]
 Bucket = Annotated[int, Meta(ge=0, le=64 * STEP_BUCKETS_PER_OCTAVE)]
 
 
@@ -76,7 +78,7 @@ class CallTotals(Struct, array_like=True):
 
 class SiteTotals(Struct, array_like=True):
     count: ev.Count = 0
-    """Of the parts that were timed. Each replica's counts as one."""
+    """Of the parts that the times stand for. Each replica's counts as one."""
     collectives: ev.Count = 0
     wait: ev.Count = 0
     transfer: ev.Count = 0
@@ -85,16 +87,16 @@ class SiteTotals(Struct, array_like=True):
     """By track: how often it arrived last."""
     unknown: ev.Count = 0
     """Time that cannot be told to be wait or transfer."""
-    left_out: ev.Count = 0
-    """Parts in thinned calls."""
+    untimed: ev.Count = 0
+    """Parts in thinned calls that came with no sample."""
 
     @property
     def parts(self) -> int:
-        return self.count + self.left_out
+        return self.count + self.untimed
 
     @property
     def time(self) -> float:
-        """Of all parts. Those that were left out are taken to be like the rest."""
+        """Of all parts. Untimed ones are taken to be like the rest."""
         return (self.wait + self.transfer + self.unknown) * self.parts / max(self.count, 1)
 
     def percentile(self, share: float) -> float | None:
@@ -119,9 +121,11 @@ class Totals(Struct):
         work = timeline.pick(rows, done & (rows[:, ev.GROUP] == 0))
         self._add_copies(work, roster)
         self._add_calls(work, roster)
-        self._add_left_out(work, roster)
         self.count_collectives(rows, roster)
-        self._add_collectives(timeline.pick(rows, done & (rows[:, ev.GROUP] != 0)), context, roster, now)
+        parts, left_out = timeline.pick(rows, done & (rows[:, ev.GROUP] != 0)), thinned.left_out(work, roster)
+        weights = thinned.weights(parts, work, left_out.parts_by_site)
+        self._add_collectives(parts, weights, context, roster, now)
+        self._add_left_out(left_out, sampled_sites=set(parts[weights > 1, ev.SITE].tolist()))
 
     def last_steps(self) -> dict[int, int]:
         return {track: totals.last_step for track, totals in self.tracks.items()}
@@ -156,25 +160,26 @@ class Totals(Struct):
 
     def count_collectives(self, rows: Rows, roster: Roster) -> None:
         seen = _counted(rows[:, ev.TRACK][(rows[:, ev.STATUS] == ev.DONE) & (rows[:, ev.GROUP] != 0)])
-        for track, count in (*seen, *thinned.left_out(rows, roster)[0].items()):
+        for track, count in (*seen, *thinned.left_out(rows, roster).parts_by_track.items()):
             self.tracks.setdefault(track, TrackTotals()).collectives += count
 
-    def _add_collectives(self, own: Rows, context: Rows, roster: Roster, now: int) -> None:
+    def _add_collectives(self, own: Rows, weights: Weights, context: Rows, roster: Roster, now: int) -> None:
         ops = timeline.collectives(np.concatenate([own, context]), roster, now)
         for site, theirs in _groups(ops.rows[:, ev.SITE]):
             mine = theirs[theirs < len(own)]
             if not len(mine):
                 continue
             begin, ready, end = own[mine, ev.BEGIN], ops.ready[mine], ops.end[mine]
-            unknown = int((end - begin)[~ops.known[mine]].sum())
-            totals = self._count(site, end - begin, int(np.clip(ready - begin, 0, None).sum()), unknown)
+            weight, is_last = weights[mine], ops.last[mine]
+            unknown = round(((end - begin) * weight)[~ops.known[mine]].sum())
+            totals = self._count(site, end - begin, weight, round(((ready - begin).clip(0) * weight).sum()), unknown)
             # A collective counts once its last member from this site is done, so that no chapter counts it again.
             others = theirs[theirs >= len(own)]
             unfinished = ops.collective[others[ops.rows[others, ev.STATUS] >= ev.OPEN]]
             ending = np.bincount(ops.collective[mine], minlength=len(ops.collective))
             ending[unfinished] = 0
             totals.collectives += int(np.count_nonzero(ending))
-            _tally(totals.last, own[mine, ev.TRACK][ops.last[mine]])
+            _tally(totals.last, own[mine, ev.TRACK][is_last], weight[is_last])
 
     def _add_calls(self, work: Rows, roster: Roster) -> None:
         for site, mine in _groups(work[:, ev.SITE]):
@@ -184,29 +189,30 @@ class Totals(Struct):
                 _tally(totals.tracks, work[steps if len(steps) else mine, ev.TRACK])
                 totals.inferred += int(np.count_nonzero(work[steps, ev.FLAGS] & ev.INFERRED))
 
-    def _add_left_out(self, work: Rows, roster: Roster) -> None:
-        for site, count in thinned.left_out(work, roster)[1].items():
-            totals, size = self.sites.setdefault(site, SiteTotals()), max(roster.site(site).size, 1)
-            totals.collectives += (totals.left_out + count) // size - totals.left_out // size
-            totals.left_out += count
+    def _add_left_out(self, left_out: thinned.LeftOut, sampled_sites: set[int]) -> None:
+        for site, parts in left_out.parts_by_site.items():
+            totals = self.sites.setdefault(site, SiteTotals())
+            totals.collectives += left_out.collectives_by_site[site]
+            totals.untimed += 0 if site in sampled_sites else parts
 
     def _add_copies(self, work: Rows, roster: Roster) -> None:
         for site_id, mine in _groups(work[:, ev.SITE]):
             site = roster.site(site_id)
             if site.copy:
-                self._count(site_id, work[mine, ev.END] - work[mine, ev.BEGIN], 0).collectives += len(mine)
+                took = work[mine, ev.END] - work[mine, ev.BEGIN]
+                self._count(site_id, took, np.ones(len(mine))).collectives += len(mine)
             for copy in site.copies:  # inside a function, so they have no times of their own
                 if roster.site(copy).implementation != Implementation.NCCL:  # which has spans
                     totals = self.sites.setdefault(copy, SiteTotals())
                     totals.collectives += round(len(mine) / max(len(site.devices), 1))
 
-    def _count(self, site: int, durations: Ints, wait: int, unknown: int = 0) -> SiteTotals:
+    def _count(self, site: int, durations: Ints, weights: Weights, wait: int = 0, unknown: int = 0) -> SiteTotals:
         totals = self.sites.setdefault(site, SiteTotals())
-        totals.count += len(durations)
+        totals.count += round(weights.sum())
         totals.wait += wait
         totals.unknown += unknown
-        totals.transfer += max(int(durations.sum()) - wait - unknown, 0)
-        _tally(totals.durations, _buckets(durations, _BUCKETS_PER_OCTAVE))
+        totals.transfer += max(round((durations * weights).sum()) - wait - unknown, 0)
+        _tally(totals.durations, _buckets(durations, _BUCKETS_PER_OCTAVE), weights)
         return totals
 
 
@@ -221,9 +227,10 @@ def _counted(keys: Ints) -> Iterator[tuple[int, int]]:
     return zip(unique.tolist(), counts.tolist())
 
 
-def _tally(counts: dict[int, int], keys: Ints) -> None:
-    for key, count in _counted(keys):
-        counts[key] = counts.get(key, 0) + count
+def _tally(counts: dict[int, int], keys: Ints, weights: Weights | None = None) -> None:
+    distinct, which = timeline.distinct(keys)
+    for key, count in zip(distinct, np.bincount(which, weights).tolist()):
+        counts[key] = counts.get(key, 0) + round(count)
 
 
 def _steps_by_track(rows: Rows) -> Rows:

@@ -117,7 +117,7 @@ def _site_since(after: SiteTotals, before: SiteTotals) -> SiteTotals:
         wait=max(after.wait - before.wait, 0),
         transfer=max(after.transfer - before.transfer, 0),
         unknown=max(after.unknown - before.unknown, 0),
-        left_out=max(after.left_out - before.left_out, 0),
+        untimed=max(after.untimed - before.untimed, 0),
         durations=_counts_since(after.durations, before.durations),
         last=_counts_since(after.last, before.last),
     )

@@ -23,6 +23,8 @@ from tracetui_probes.thread_state import Fetch, Origin, Trace, origin, source_ma
 _traces: dict[bytes, Trace] = {}
 """By function name, for functions that have something to do with replicas, training or input."""
 _paths = CallPaths()
+_MOST_VARIANTS = 256
+_variants: dict[tuple[int, ...], int] = {}
 eager: Any = None
 
 
@@ -67,8 +69,21 @@ def _call_site(name: bytes, where: Origin) -> int:
     trace = _traces.get(name) or Trace(where)
     label = re.sub(r"^__(inference|forward)_+|_\d+$", "", name.decode())
     devices = () if state.in_step or state.in_reduce else tuple(trace.devices)
-    plan = training.plan_of(trace)
-    return spans.site(SiteKind.CALL, where, name=label, devices=devices, copies=tuple(trace.copies), plan=plan)
+    details = {"devices": devices, "copies": tuple(trace.copies), "plan": training.plan_of(trace)}
+    return spans.site(SiteKind.CALL, where, name=label, **details, **_for_thinning(trace))
+
+
+def _for_thinning(trace: Trace) -> dict[str, int]:
+    """The collector can count a call's collectives without reading their lines if they all lie in one graph.
+
+    For that, traces with other collectives need sites of their own, which a function that keeps retracing cannot have.
+    """
+    sites = tuple(site for _, site in trace.launches)
+    if len({graph for graph, _ in trace.launches}) != 1 or (
+        sites not in _variants and len(_variants) >= _MOST_VARIANTS
+    ):
+        return {}
+    return {"parts": len(sites), "variant": _variants.setdefault(sites, len(_variants))}
 
 
 def _before_call(context: Any, name: bytes, tensor_inputs: Any = (), *args: Any, **kwargs: Any) -> After:

@@ -33,6 +33,8 @@ class ActivitySite(NamedTuple):
     flags: int
     plan: CallPlan | None
     """For a call that trains or fetches input."""
+    parts: int
+    """For a call whose collectives run all together or not at all, how many instance keys it draws. Otherwise 0."""
 
 
 class SiteIds:
@@ -91,6 +93,7 @@ class SiteIds:
     def add_site(self, fields: dict[str, Any]) -> None:
         frames, copies = fields.pop("frames"), fields.pop("copies", ())
         plan = msgspec.convert(fields.pop("plan", ()), CallPlan)
+        parts = msgspec.convert(fields.pop("parts", 0), int)
         site = msgspec.convert(fields, ev.Site)
         site.frames = tuple(self.frame(*frame) for frame in frames)
         number = site.id
@@ -110,7 +113,9 @@ class SiteIds:
         if plan.evaluates:
             flags |= ev.EVALUATES
         followed = plan if plan.steps or plan.turn_collectives or plan.input_site else None
-        self.activity_sites[number] = ActivitySite(self._publish(site), site.kind, tuple(tracks), flags, followed)
+        self.activity_sites[number] = ActivitySite(
+            self._publish(site), site.kind, tuple(tracks), flags, followed, parts
+        )
 
     def _turn_marker(self, caller: int) -> tuple[int, int]:
         """The last collective of each step in this call's loop, and how many spans it has in one step."""

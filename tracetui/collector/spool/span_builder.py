@@ -76,8 +76,8 @@ class SpanBuilder:
         self.collective_spans = 0
         """So far, with those that were left out."""
         self._sightings = 0
-        self._after_arrival: dict[tuple[int, int], int] = {}
-        """By track and site, a status."""
+        self._queued_at_once: set[tuple[int, int]] = set()
+        """Tracks and sites."""
         self._caller = 0
         self._stepping_threads: set[int] = set()
         self._calls_that_ran_replicas = 0
@@ -208,7 +208,8 @@ class SpanBuilder:
     def _repeat(self, key: ReplicaKey) -> int:
         return self._repeats.get(key) or self._older_repeats.get(key, 0)
 
-    def arrive(self, t: int, membership: Membership, instance: int, kind: SiteKind) -> list[int]:
+    def arrive(self, t: int, membership: Membership, instance: int, kind: SiteKind, is_v1: bool = False) -> list[int]:
+        """Outside a cluster, the start and NCCL's queueing follow at once, so the probes turn their lines off."""
         if abs(instance) > _TOO_LARGE:
             raise ValueError
         track, group, group_key, device = membership
@@ -222,8 +223,10 @@ class SpanBuilder:
         self._sightings += 1
         self.collective_spans += 1
         row = [track, site, group, instance, repeat, t, 0, 0, ev.OPEN]
-        if status := self._after_arrival.get((track, site)):
-            row[ev.START], row[ev.STATUS] = t, status
+        if not (is_v1 or self._ids.in_cluster):
+            row[ev.START] = t
+            if (track, site) in self._queued_at_once:
+                row[ev.STATUS] = ev.NCCL_QUEUED
         self._ops.setdefault(key, []).append(row)
         return row
 
@@ -243,16 +246,13 @@ class SpanBuilder:
         for row in rows:
             if not row[ev.START] or (row[ev.START] == row[ev.BEGIN] and not is_v1):
                 row[ev.START] = max(t, row[ev.BEGIN])
-                if not is_v1:
-                    self.expect_after_arrival(row)
                 return
         if is_v1 or not rows:  # a V1 kernel logs its arrival only once
-            self.arrive(t, membership, instance, kind)[ev.START] = t
+            self.arrive(t, membership, instance, kind, is_v1)[ev.START] = t
 
-    def expect_after_arrival(self, row: list[int]) -> None:
-        """Outside a cluster, the site's later arrivals get this far at once, and the probes turn those lines off."""
-        if not self._ids.in_cluster:
-            self._after_arrival[row[ev.TRACK], row[ev.SITE]] = row[ev.STATUS]
+    def queue_for_nccl(self, row: list[int]) -> None:
+        row[ev.STATUS] = ev.NCCL_QUEUED
+        self._queued_at_once.add((row[ev.TRACK], row[ev.SITE]))
 
     def end(self, t: int, key: ReplicaKey, status: int) -> None:
         rows = self._ops.get(key)

@@ -11,6 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from tracetui.collector.spool.parser import SpoolParser
+from tracetui.collector.spool.site_ids import ActivitySite
 from tracetui.collector.spool.span_builder import Thinned
 from tracetui.events import types as ev
 from tracetui.events.kinds import SiteKind
@@ -55,7 +56,7 @@ class _Call(NamedTuple):
 
 @dataclass
 class _Usual:
-    """What the calls at one site are like."""
+    """What the calls of one function at one site are like."""
 
     fetches: bool
     contents: Contents | None = None
@@ -114,71 +115,80 @@ class Thinner:
     def _usual_at(self, number: bytes) -> _Usual | None:
         """None for an activity that is never thinned."""
         if number not in self._usual and (activity := self._parser.ids.activity_sites.get(int(number))):
-            is_step = activity.kind == SiteKind.CALL and activity.flags & ev.STEP
+            is_step = activity.parts and activity.flags & ev.STEP and int(number) < thinned.MOST_VARIANTS
             self._usual[number] = _Usual(bool(activity.plan and activity.plan.input_site)) if is_step else None
         return self._usual.get(number)
 
     def _take(self, data: bytes, call: _Call, number: int, usual: _Usual, now: int) -> None:
-        if call.begin >= usual.due:
+        is_due, took = call.begin >= usual.due, call.end - call.begin
+        if is_due and took <= usual.longest:
             self._sample(data, call, number, usual, now)
-        elif usual.thinned and call.lines == usual.lines and call.end - call.begin <= usual.longest:
+        elif not is_due and usual.thinned and call.lines == usual.lines and took <= usual.longest:
             self._spans.enter(call.begin, call.thread, number, [], usual.thinned)
             for start in call.asides:
                 self._parser.feed(data[start : data.index(b"\n", start) + 1], now)
             self._spans.leave(call.end, call.thread, failed=False)
         else:
             self._parser.feed(data[call.start : call.stop], now)
+            if is_due:  # if the next is as slow, that is what is usual now
+                usual.longest = min(UNUSUAL * took, LONGEST_CALL)
 
     def _sample(self, data: bytes, call: _Call, number: int, usual: _Usual, now: int) -> None:
         spans = self._spans
         first_row, steps = len(spans.rows), spans.calls.training_steps
         self._parser.feed(data[call.start : call.stop], now)
         rows, activity = spans.rows[first_row:], self._parser.ids.activity_sites[number]
-        contents = self._contents([row for row in rows if row[ev.GROUP]], activity.tracks)
+        parts = [row for row in rows if row[ev.GROUP]]
+        contents = Counter((row[ev.TRACK], row[ev.SITE]) for row in parts) if self._is_whole(parts, activity) else None
         if contents and usual.contents is None:
             usual.contents = contents
-            self._declare(contents, activity.site, activity.tracks)
+            self._declare(parts, activity, number)
         if not contents or contents != usual.contents:
             usual.thinned, usual.due, usual.sampled, usual.sampled_times = None, call.end + SAMPLE_PERIOD, [], []
             return
+        spans.rows[first_row:] = [_as_sampled(row) if row[ev.SITE] == activity.site else row for row in rows]
         usual.sampled += rows
         usual.sampled_times.append(call.end - call.begin)
-        if len(usual.sampled_times) * contents.total() >= SAMPLE_SPANS:
-            flags = self._estimates(usual.sampled, activity.tracks, sum(usual.sampled_times))
-            usual.thinned = Thinned(flags, spans.calls.training_steps - steps, contents.total())
+        if len(usual.sampled_times) * len(parts) >= SAMPLE_SPANS:
+            flags = tuple(thinned.flags_with(number, shares) for shares in self._shares(usual, activity.tracks))
+            usual.thinned = Thinned(flags, spans.calls.training_steps - steps, len(parts))
             usual.lines, usual.longest = call.lines, min(UNUSUAL * max(usual.sampled_times), LONGEST_CALL)
             usual.due, usual.sampled, usual.sampled_times = call.begin + SAMPLE_PERIOD, [], []
 
-    def _contents(self, rows: list[ev.Row], tracks: tuple[int, ...]) -> Contents | None:
-        """None unless every collective ran, as often as the others, and had all its members in this call.
+    def _is_whole(self, parts: list[ev.Row], activity: ActivitySite) -> bool:
+        """Whether the collectives that the probes know of ran, and no others, with all their members in this call.
 
-        Then no branch has left one out, so as many lines of log mean the same collectives.
+        They lie in one graph, so in another call as many lines of log then mean the same collectives.
         """
-        members = Counter(row[ev.GROUP : ev.REPEAT + 1] for row in rows)
-        uses = Counter(key[:2] for key in members)
-        is_whole = all(
+        members = Counter(row[ev.GROUP : ev.REPEAT + 1] for row in parts)
+        keys = {(row[ev.TRACK], row[ev.GROUP], row[ev.INSTANCE]) for row in parts}
+        are_done = all(
             row[ev.STATUS] == ev.DONE
-            and row[ev.TRACK] in tracks
+            and row[ev.TRACK] in activity.tracks
             and members[row[ev.GROUP : ev.REPEAT + 1]] == self._roster.site(row[ev.SITE]).size
-            for row in rows
+            for row in parts
         )
-        if not is_whole or len(set(uses.values())) != 1 or self._spans.has_open_collectives:
-            return None
-        return Counter((row[ev.TRACK], row[ev.SITE]) for row in rows)
+        return are_done and len(keys) == activity.parts and not self._spans.has_open_collectives
 
-    def _declare(self, contents: Contents, call_site: int, tracks: tuple[int, ...]) -> None:
-        for track in tracks:
-            sites = tuple(site for its_track, site in contents.elements() if its_track == track)
-            identity = thinned.contents_id(track, call_site)
-            self._parser.ids.emit(ev.Site(t=ev.now(), id=identity, kind=SiteKind.THINNED, copies=sites))
+    def _declare(self, parts: list[ev.Row], activity: ActivitySite, number: int) -> None:
+        leading = {row[ev.SITE : ev.REPEAT + 1]: row for row in parts}.values()
+        for track in activity.tracks:
+            copies, leads = (tuple(row[ev.SITE] for row in own if row[ev.TRACK] == track) for own in (parts, leading))
+            identity = thinned.contents_id(track, activity.site, number)
+            self._parser.ids.emit(ev.Site(t=ev.now(), id=identity, kind=SiteKind.THINNED, copies=copies, leads=leads))
 
-    def _estimates(self, sampled: list[ev.Row], tracks: tuple[int, ...], took: int) -> tuple[int, ...]:
-        """Each track's flags, with the shares of its time that the sampled calls spent in collectives."""
-        rows, layout = np.array(sampled, np.int64), self._roster.layout
+    def _shares(self, usual: _Usual, tracks: tuple[int, ...]) -> list[list[float]]:
+        """By track, the shares of their time that the sampled calls spent in collectives."""
+        rows, layout = timeline.as_array(usual.sampled), self._roster.layout
         edges = np.array([rows[:, ev.BEGIN].min(), rows[:, ev.END].max() + 1])
-        shares = timeline.mix(rows, self._roster, edges, int(edges[1]))[:, 0, timeline.ESTIMATED] / max(took, 1)
-        by_lane = dict(zip(layout.lanes, shares.clip(0, 1).tolist()))
-        return tuple(thinned.flags_with(by_lane.get(self._roster.lane(track), ())) for track in tracks)
+        spent = timeline.mix(rows, self._roster, edges, int(edges[1]))[:, 0, timeline.ESTIMATED]
+        by_lane = dict(zip(layout.lanes, (spent / max(sum(usual.sampled_times), 1)).clip(0, 1).tolist()))
+        return [by_lane.get(self._roster.lane(track), []) for track in tracks]
+
+
+def _as_sampled(call: ev.Row) -> ev.Row:
+    track, site, group, thread, flags, begin, start, end, status = call
+    return track, site, group, thread, flags | ev.SAMPLED, begin, start, end, status
 
 
 def _call_at(data: bytes, entry: re.Match[bytes], fetches: bool) -> _Call | None:

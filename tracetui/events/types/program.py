@@ -46,6 +46,8 @@ class Site(Event, kw_only=True):
     devices: tuple[str, ...] = ()
     copies: tuple[Id, ...] = ()
     """For a call, the reductions inside it that draw no key: plain copies, XLA's, and NcclAllReduce."""
+    leads: tuple[Id, ...] = ()
+    """A thinned call's `copies` are one track's parts. These are the ones by which their collective is counted."""
     examples: Count = 0
     """For a training step, those of all replicas together, if that is known."""
     thread: str = ""

@@ -49,3 +49,4 @@ TRAINED = 8  # the end of a training step
 EVALUATES = 16  # its replicas learn nothing, in a job that trains
 BACKGROUND = 32  # its thread runs no steps, so they do not wait for it
 THINNED = 64  # a call whose collectives have no spans; model/thinned.py reads the higher bits
+SAMPLED = 128  # a call whose collectives stand for those of thinned ones

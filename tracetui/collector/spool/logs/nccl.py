@@ -67,8 +67,7 @@ class NcclLog(LogSource):
     def _mark_queued(self, device: bytes, instance: int) -> None:
         for member in self.spans.memberships.values():
             if member.device == device and (row := self.spans.in_flight(member, instance, ev.NCCL_QUEUED)):
-                row[ev.STATUS] = ev.NCCL_QUEUED
-                self.spans.expect_after_arrival(row)
+                self.spans.queue_for_nccl(row)
 
     def _mark_launched(self, t: int, group_key: int, instance: int, participant: int) -> None:
         member = self._member(group_key, instance, participant)
