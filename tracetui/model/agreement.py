@@ -45,6 +45,7 @@ class Moment:
     apart: set[int] = field(default_factory=set)
     batches: dict[int, ev.BatchDigest] = field(default_factory=dict)
     secrets: set[int] = field(default_factory=set)
+    _processes: set[int] = field(default_factory=set)
 
     def add(self, reading: ev.Reading) -> None:
         self.t = max(self.t, reading.t)
@@ -52,16 +53,17 @@ class Moment:
         self.secrets.add(reading.secret)
         if reading.batch:
             self.batches[reading.process] = reading.batch
+        is_repeated = reading.process in self._processes
+        self._processes.add(reading.process)
         for digest in reading.digests:
             if digest.sides:
                 self.split.setdefault(digest.number, {})[reading.process] = digest.sides
                 self.apart.add(digest.number)
-            self._place(digest, reading)
+            if not (is_repeated and any(reading.process in s.processes for s in self.sides.get(digest.number, ()))):
+                self._place(digest, reading)
 
     def _place(self, digest: ev.Digest, reading: ev.Reading) -> None:
         sides = self.sides.setdefault(digest.number, [])
-        if any(reading.process in side.processes for side in sides):
-            return
         for side in sides:
             is_apart = digest.number < FIRST_LOCAL and side.is_apart(digest, reading.secret)
             if not is_apart:
@@ -84,6 +86,7 @@ class Mirror:
     members: list[Member] = field(default_factory=list)
     moments: dict[tuple[int, int, bool], Moment] = field(default_factory=dict)
     ever_apart: set[int] = field(default_factory=set)
+    _workers: set[str] = field(default_factory=set)
 
     def in_order(self) -> list[Moment]:
         def place(moment: Moment) -> tuple[int, bool, int]:
@@ -93,9 +96,12 @@ class Mirror:
 
     def admits(self, member: Member) -> bool:
         """A restart begins afresh."""
-        return not any(
-            other.worker == member.worker or (other.exit and other.exit.t < member.started) for other in self.members
-        )
+        ended = (other for other in member.roster.exited.values() if other.exit and other.exit.t < member.started)
+        return member.worker not in self._workers and not any(other in self.members for other in ended)
+
+    def join(self, member: Member) -> None:
+        self.members.append(member)
+        self._workers.add(member.worker)
 
     def add(self, reading: ev.Reading) -> None:
         key = *reading.moment, reading.last
@@ -162,7 +168,7 @@ class Agreement:
         member = self._roster.members.get(event.process)
         if member is None:
             return
-        copies = self.copies.setdefault(member.id, Copies())
+        copies = self.copies.get(member.id) or self.copies.setdefault(member.id, Copies())
         if isinstance(event, ev.Variable):
             copies.variables[event.number] = event
         elif isinstance(event, ev.EmptyBatch):
@@ -184,6 +190,6 @@ class Agreement:
             if mirror is None or not mirror.admits(member):
                 mirror = self._newest[cluster] = Mirror()
                 self.mirrors.append(mirror)
-            mirror.members.append(member)
+            mirror.join(member)
             self._mirror_of[member.id, cluster] = mirror
         return mirror
