@@ -13,7 +13,7 @@ from tracetui.analysis.multi_host import MultiHost
 from tracetui.events import types as ev
 from tracetui.model import collectives, timeline
 from tracetui.recording import blocks
-from tracetui.recording.span_batches import decode_batch
+from tracetui.recording.blocks import decode_batch
 
 IDS, TIMES = st.integers(0, 2**62), st.integers(1, 2**56)
 ROWS = st.builds(

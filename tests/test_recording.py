@@ -20,6 +20,7 @@ from tracetui.analysis.opening import open_recordings
 from tracetui.diagnosis.tracker import FindingTracker
 from tracetui.errors import UserError
 from tracetui.events import types as ev
+from tracetui.model import timeline
 from tracetui.model.timeline import State
 from tracetui.recording import blocks, span_cache, totals
 from tracetui.recording.blocks import BlockKind
@@ -65,7 +66,7 @@ IDS = st.integers(0, 2**62)
 )
 def test_spans_come_back_as_they_went_in(drawn):
     rows = [(*head, begin, 0, begin + length, status) for *head, begin, length, status in drawn]
-    decoded = blocks.decode_rows(blocks.encode_rows(blocks.to_rows(rows)))
+    decoded = blocks.decode_rows(blocks.encode_rows(timeline.as_array(rows)))
     assert sorted(map(tuple, decoded.tolist())) == sorted(rows)
 
 

@@ -11,7 +11,7 @@ from benchmarks.synthetic import CALL, FIRST_COLLECTIVE, GROUP, INPUT, START, Sy
 from tracetui.events import types as ev
 from tracetui.model import timeline
 from tracetui.model.timeline import State
-from tracetui.recording import blocks, writer
+from tracetui.recording import writer
 from tracetui.recording.blocks import BlockKind
 from tracetui.recording.reader import Recording
 from tracetui.recording.steps import time_of_step
@@ -39,7 +39,7 @@ def part(track, instance, arrived, end=None):
 
 
 def spent(job, rows, edges=(0, LENGTH)):
-    return timeline.mix(blocks.to_rows(rows), job.engine.roster, START + np.array(edges), NOW)
+    return timeline.mix(timeline.as_array(rows), job.engine.roster, START + np.array(edges), NOW)
 
 
 def by_state(cell):

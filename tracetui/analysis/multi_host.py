@@ -14,8 +14,7 @@ from tracetui.analysis.engine import Engine, Review, Tick
 from tracetui.events import types as ev
 from tracetui.model import timeline
 from tracetui.recording import blocks
-from tracetui.recording.blocks import Block, BlockKind, Damaged, Rows
-from tracetui.recording.span_batches import decode_batch
+from tracetui.recording.blocks import Block, BlockKind, Damaged, Rows, decode_batch
 from tracetui.recording.writer import is_urgent
 
 _DERIVED = (ev.Finding, ev.Trimmed, ev.Clock, ev.Contact, ev.Ending, ev.Finished, ev.Identity, ev.Profile)

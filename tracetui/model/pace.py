@@ -73,6 +73,8 @@ class Pace:
         """The latest end among them."""
         self._held = _NO_ROWS
         """Spans that reach beyond the last window."""
+        self._sample = timeline.as_array([])
+        """For each site in thinned calls, its spans in the latest sample."""
         self._steps_by_track: Counter[int] = Counter()
         self._restart(leader=0)
 
@@ -215,24 +217,36 @@ class Pace:
         sites, site_of = timeline.distinct(done[:, ev.SITE])
         counts = np.bincount(site_of, minlength=len(sites))
         counted = (done[:, ev.GROUP] != 0) | (done[:, ev.FLAGS] & ev.BACKGROUND == 0)
-        left_out, weights = thinned.left_out(done, self._roster).parts_by_site, np.ones(len(done))
-        is_part = done[:, ev.GROUP] != 0
-        if left_out:
-            weights[is_part] = thinned.weights(done[is_part], done, left_out)
-        took = (done[:, ev.END] - done[:, ev.BEGIN]) * counted * weights
-        times = np.bincount(site_of, took, len(sites)).astype(np.int64)
-        site_counts, site_times = (Counter(dict(zip(sites, values.tolist()))) for values in (counts, times))
-        late, behind = self._gpu_lateness(done, weights[is_part], ended)
-        window = Window(began, ended, steps, spent, late, behind, site_counts + left_out, site_times)
+        times = np.bincount(site_of, (done[:, ev.END] - done[:, ev.BEGIN]) * counted, len(sites)).astype(np.int64)
+        by_site = (Counter(dict(zip(sites, values.tolist()))) for values in (counts, times))
+        window = Window(began, ended, steps, spent, *self._gpu_lateness(done, ended), *by_site)
+        if self._roster.thinned_from:
+            window = self._with_thinned(window, done)
         return self._unfinished.joined(window) if self._unfinished else window
 
-    def _gpu_lateness(self, done: Ints, weights: Floats, now: int) -> tuple[Floats, Floats]:
-        """`weights` are those of the collectives' spans."""
+    def _with_thinned(self, window: Window, done: Ints) -> Window:
+        """Adds what the latest sample says of the collectives that were left out."""
+        parts = done[done[:, ev.GROUP] != 0]
+        newer = parts[thinned.is_sample(parts, done)]
+        older = self._sample[~np.isin(self._sample[:, ev.SITE], newer[:, ev.SITE])]
+        sample = self._sample = np.concatenate([older, newer])
+        counts = thinned.left_out(done, self._roster).parts_by_site
+        weights, (sites, site_of) = thinned.stood_for(sample, counts), timeline.distinct(sample[:, ev.SITE])
+        times = np.bincount(site_of, (sample[:, ev.END] - sample[:, ev.BEGIN]) * weights).astype(np.int64)
+        late, behind = self._gpu_lateness(sample, window.ended, weights)
+        more = Window(
+            0, window.ended, 0, 0 * window.spent, late, behind, counts, Counter(dict(zip(sites, times.tolist())))
+        )
+        return window.joined(more)
+
+    def _gpu_lateness(self, done: Ints, now: int, weights: Floats | None = None) -> tuple[Floats, Floats]:
+        """`weights` say how many each of the collectives' spans stands for."""
         late, behind = np.zeros(len(self.lanes)), np.zeros(len(self.lanes))
         if self._roster.layout.gpu_tracks:
             position = {lane: index for index, lane in enumerate(self.lanes)}
             ops = timeline.collectives(done, self._roster, now)
             mean = np.bincount(ops.collective, ops.rows[:, ev.BEGIN] - now) / np.bincount(ops.collective) + now
+            weights = np.ones(len(ops.rows)) if weights is None else weights
             last = ops.rows[ops.last].tolist(), mean[ops.collective[ops.last]].tolist(), weights[ops.last].tolist()
             for row, usual, weight in zip(*last):
                 lane = self._roster.lane(row[ev.TRACK])

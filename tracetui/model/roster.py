@@ -262,6 +262,8 @@ class Roster:
         self.dropped = 0
         self.counts_training = False
         """A training step has been seen. Until then, steps are calls of `strategy.run`."""
+        self.thinned_from = 0
+        """When a collector began to thin a call's detail, or 0."""
 
     @cached_property
     def layout(self) -> Layout:
@@ -292,6 +294,8 @@ class Roster:
             case ev.Site():
                 self.sites[event.id] = event
                 self.counts_training |= event.kind == SiteKind.TRAINING_STEP
+                if event.kind == SiteKind.THINNED:
+                    self.thinned_from = self.thinned_from or event.t
             case ev.Process():
                 member = self.members.setdefault(event.process, Member(event.process, event, event.t, self))
                 member.process = event

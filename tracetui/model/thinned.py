@@ -65,17 +65,18 @@ def left_out(rows: _Ints, roster: Roster) -> LeftOut:
     return found
 
 
-def weights(parts: _Ints, work: _Ints, left_out_by_site: Counter[int]) -> NDArray[np.float64]:
-    """How many each of these collectives' spans stands for. A call that was kept for being unusual is no sample."""
-    weight = np.ones(len(parts))
-    if not left_out_by_site:
-        return weight
-    calls, is_sample = work[_calls_with(ev.SAMPLED, work)], np.zeros(len(parts), np.bool_)
+def is_sample(parts: _Ints, work: _Ints) -> NDArray[np.bool_]:
+    """Which of these collectives' spans stand for those left out. A call that was kept for being unusual has none."""
+    calls, found = work[_calls_with(ev.SAMPLED, work)], np.zeros(len(parts), np.bool_)
     for track in np.unique(calls[:, ev.TRACK]).tolist():
         own, mine = calls[calls[:, ev.TRACK] == track], parts[:, ev.TRACK] == track
         begins, ends = np.sort(own[:, ev.BEGIN]), np.sort(own[:, ev.END])
         at = parts[mine, ev.END]
-        is_sample[mine] = np.searchsorted(begins, at, "right") > np.searchsorted(ends, at, "left")
-    sites, site_of, samples = np.unique(parts[is_sample, ev.SITE], return_inverse=True, return_counts=True)
-    weight[is_sample] += (np.array([left_out_by_site[site] for site in sites.tolist()]) / samples)[site_of]
-    return weight
+        found[mine] = np.searchsorted(begins, at, "right") > np.searchsorted(ends, at, "left")
+    return found
+
+
+def stood_for(sample: _Ints, left_out_by_site: Counter[int]) -> NDArray[np.float64]:
+    """How many spans that were left out each of the sample's stands for."""
+    sites, site_of, counts = np.unique(sample[:, ev.SITE], return_inverse=True, return_counts=True)
+    return np.asarray((np.array([left_out_by_site[site] for site in sites.tolist()]) / counts)[site_of])

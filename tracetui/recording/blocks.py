@@ -161,15 +161,6 @@ def read_stored(file: BinaryIO, block: Block) -> bytes:
     return file.read(block.stored_size)
 
 
-def to_rows(spans: Sequence[ev.Row]) -> Rows:
-    return np.array(spans, np.int64) if spans else NO_ROWS
-
-
-def joined_rows(parts: Sequence[Rows]) -> Rows:
-    """Each column is kept in one piece, as by `timeline.pick`."""
-    return np.concatenate([NO_ROWS.T, *(part.T for part in parts if len(part))], axis=1).T
-
-
 def encode_rows(rows: Rows) -> bytes:
     """Columns of small differences, split into byte planes, which is what zstd packs best."""
     columns = rows[np.lexsort((rows[:, ev.BEGIN], rows[:, ev.GROUP], rows[:, ev.TRACK]))].T.copy()
@@ -181,18 +172,39 @@ def encode_rows(rows: Rows) -> bytes:
 
 
 def decode_rows(content: bytes) -> Rows:
+    return _rows_of(_planes(content))
+
+
+def decode_batch(contents: Sequence[bytes]) -> tuple[Rows, Rows]:
+    """The rows of many small blocks, and for each row the index of its block. `Damaged` does not tell which block is.
+
+    One by one, numpy's fixed costs would be most of a hub's work.
+    """
+    planes = list(map(_planes, contents))
+    sizes = np.array([own.shape[2] for own in planes])
+    firsts = np.repeat(sizes.cumsum() - sizes, sizes)
+    return _rows_of(np.concatenate(planes, axis=2), firsts), np.repeat(np.arange(len(sizes)), sizes)
+
+
+def _planes(content: bytes) -> NDArray[np.uint8]:
     if len(content) % 72:
         raise Damaged("a block of spans has a partial row")
-    planes = np.frombuffer(content, np.uint8).reshape(9, 8, len(content) // 72)
+    return np.frombuffer(content, np.uint8).reshape(9, 8, len(content) // 72)
+
+
+def _rows_of(planes: NDArray[np.uint8], firsts: Rows | None = None) -> Rows:
+    """With several blocks, `firsts` has for each row where its block begins."""
     interleaved = np.empty((9, planes.shape[2], 8), np.uint8)
     for byte in range(8):  # twice as fast as one transposition
         interleaved[:, :, byte] = planes[:, byte]
     zigzag = interleaved.view("<u8")[:, :, 0]
     columns: Rows = (zigzag >> 1).view(np.int64) ^ -(zigzag & 1).view(np.int64)
-    columns[_DELTA_CODED] = columns[_DELTA_CODED].cumsum(axis=1)
+    deltas = columns[_DELTA_CODED]
+    sums = deltas.cumsum(axis=1)  # it may wrap around, which the subtraction undoes
+    columns[_DELTA_CODED] = sums if firsts is None else sums - (sums - deltas)[:, firsts]
     times = columns[ev.START : ev.END + 1]
     times += (times != 0) * (columns[ev.BEGIN] - 1)
-    if len(content) and (columns[ev.REPEAT :].min() < 0 or columns[ev.REPEAT :].max() > 2**57):
+    if columns.size and (columns[ev.REPEAT :].min() < 0 or columns[ev.REPEAT :].max() > 2**57):
         raise Damaged("a block of spans has impossible times")
     return columns.T
 

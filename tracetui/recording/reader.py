@@ -13,7 +13,7 @@ from tracetui.model import timeline
 from tracetui.model.timeline import Ints, Mix, State
 from tracetui.recording import blocks
 from tracetui.recording.block_file import BlockFile
-from tracetui.recording.blocks import NO_ROWS, Block, BlockKind, Rows, joined_rows
+from tracetui.recording.blocks import NO_ROWS, Block, BlockKind, Rows
 from tracetui.recording.span_cache import SpanCache
 from tracetui.recording.summary import Summary, summary_decoder
 from tracetui.recording.totals import Totals, TrackTotals, totals_decoder
@@ -80,7 +80,9 @@ class Recording(BlockFile):
         return self._spans_in(self._covering(t0, t1))
 
     def _spans_in(self, numbers: range) -> Rows:
-        return joined_rows([*self._spans.ended(numbers), *(self._spans.block(last).in_flight for last in numbers[-1:])])
+        return timeline.joined(
+            [*self._spans.ended(numbers), *(self._spans.block(last).in_flight for last in numbers[-1:])]
+        )
 
     def spans_before(self, t: int, wanted: int) -> Rows:
         """About this many of the latest spans as they stood at `t`, however long ago they ended."""
@@ -92,14 +94,14 @@ class Recording(BlockFile):
             if stored[number].first < stored[number].last:  # else it holds open spans alone
                 parts.append(self._spans.block(number).ended)
                 found += len(parts[-1]) + 1
-        return timeline.as_of(joined_rows(parts), t)
+        return timeline.as_of(timeline.joined(parts), t)
 
     def spans_after(self, t: int) -> Iterator[Rows]:
         """The spans from that time on, a block or so at a time."""
         stored = self.index[BlockKind.SPANS]
         for number in range(self._covering(t, t).start, len(stored)):
             if stored[number].first < stored[number].last or number == len(stored) - 1:
-                yield joined_rows(self._spans.block(number))
+                yield timeline.joined(self._spans.block(number))
 
     def has_detail(self, t0: int, t1: int) -> bool:
         trimmed = self.roster.trimmed
@@ -181,14 +183,14 @@ class Recording(BlockFile):
         numbers = self._blocks_since(since, t)
         if not whole_blocks:
             numbers = range(numbers.start, min(numbers.stop, bisect_right(stored, t, key=_written)))
-        return joined_rows([timeline.pick(rows, timeline.is_step(rows)) for rows in self._spans.ended(numbers)])
+        return timeline.joined([timeline.pick(rows, timeline.is_step(rows)) for rows in self._spans.ended(numbers)])
 
     def totals(self, t: int) -> Totals:
         totals, since = self.stored_totals(t)
         rows = timeline.as_of(self._spans_in(self._blocks_since(since, t)), t)
         number = bisect_right(self.index[BlockKind.SPANS], since, key=_written) - 1
         earlier = self._spans.block(number).ended if number >= 0 and len(rows) else NO_ROWS
-        totals.add(rows, joined_rows([timeline.pick(rows, rows[:, ev.STATUS] >= ev.OPEN), earlier]), self.roster, t)
+        totals.add(rows, timeline.joined([timeline.pick(rows, rows[:, ev.STATUS] >= ev.OPEN), earlier]), self.roster, t)
         return totals
 
     def track_totals(self, t: int) -> dict[int, TrackTotals]:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from tracetui.events import types as ev
 from tracetui.model import timeline
-from tracetui.recording.blocks import NO_ROWS, Block, Rows, joined_rows
+from tracetui.recording.blocks import NO_ROWS, Block, Rows
 
 _CACHED_ROWS = 1 << 18
 _MANY_BLOCKS = 32
@@ -50,6 +50,6 @@ class SpanCache:
             self._joined, self._first, self._offsets = NO_ROWS, numbers.start, [0]
             held = range(numbers.start, numbers.start)
         if more := [self.block(number).ended for number in range(held.stop, numbers.stop)]:
-            self._joined = joined_rows([self._joined, *more])
+            self._joined = timeline.joined([self._joined, *more])
             self._offsets[-1:] = accumulate(map(len, more), initial=self._offsets[-1])
         return [self._joined[self._offsets[numbers.start - self._first] : self._offsets[numbers.stop - self._first]]]

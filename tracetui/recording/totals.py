@@ -123,7 +123,8 @@ class Totals(Struct):
         self._add_calls(work, roster)
         self.count_collectives(rows, roster)
         parts, left_out = timeline.pick(rows, done & (rows[:, ev.GROUP] != 0)), thinned.left_out(work, roster)
-        weights = thinned.weights(parts, work, left_out.parts_by_site)
+        weights, is_sample = np.ones(len(parts)), thinned.is_sample(parts, work)
+        weights[is_sample] += thinned.stood_for(parts[is_sample], left_out.parts_by_site)
         self._add_collectives(parts, weights, context, roster, now)
         self._add_left_out(left_out, sampled_sites=set(parts[weights > 1, ev.SITE].tolist()))
 

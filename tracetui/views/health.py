@@ -231,7 +231,7 @@ def caveats(moment: Moment) -> Iterator[Caveat]:
         yield Caveat(
             "old detail trimmed", f"{sentence} Totals, findings, stacks and the events around findings remain."
         )
-    if any(site.kind == SiteKind.THINNED and site.t <= moment.t for site in roster.sites.values()):
+    if 0 < roster.thinned_from <= moment.t:
         sentence = "The job runs so many collectives that only a sample of its usual calls is kept in detail."
         yield Caveat("detail thinned", f"{sentence} Counts are exact, and times in collectives are estimates.")
     if missing := _unobserved(moment):

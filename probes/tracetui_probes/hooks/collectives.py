@@ -142,6 +142,7 @@ class _SiteLauncher:
         self._use_unique_instance_key = launcher._use_unique_instance_key
         self._collective_keys = self
         self._draw = launcher._collective_keys.get_instance_key
+        self._is_eager = find("eager.context").context().executing_eagerly
         self._template = spans.format_key(self._device, self._group_key, b"%d", site)
 
     def __getattr__(self, name: str) -> Any:
@@ -151,8 +152,8 @@ class _SiteLauncher:
         """This runs for each replica's part in each collective of each call."""
         instance = steps.key = self._draw(group, device)
         if not collector.connected:
-            pass
-        elif self._traced and functions.eager():
+            return instance
+        if self._traced and self._is_eager():
             keys = state.keys
             if not keys:
                 state.first_key_at = time_ns()

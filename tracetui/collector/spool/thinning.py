@@ -24,9 +24,9 @@ BUSY_SPANS_PER_SECOND = 1000
 """Of collectives. Reading that many takes about 1% of a core."""
 FIRST_SPANS = 5000
 """These are always kept."""
-SAMPLE_PERIOD = 400_000
-"""Less than the shortest window over which notes about speed are judged."""
 SAMPLE_SPANS = 32
+SHORTEST_PERIOD, LONGEST_PERIOD, PERIOD_PER_SPAN = 400_000, 2_000_000, 5000
+"""From one sample to the next. A call with many spans is sampled more rarely."""
 LONGEST_CALL = 250_000
 """The log of a call is held back until it ends, or is this old."""
 UNUSUAL = 2
@@ -144,7 +144,7 @@ class Thinner:
             usual.contents = contents
             self._declare(parts, activity, number)
         if not contents or contents != usual.contents:
-            usual.thinned, usual.due, usual.sampled, usual.sampled_times = None, call.end + SAMPLE_PERIOD, [], []
+            usual.thinned, usual.due, usual.sampled, usual.sampled_times = None, call.end + SHORTEST_PERIOD, [], []
             return
         spans.rows[first_row:] = [_as_sampled(row) if row[ev.SITE] == activity.site else row for row in rows]
         usual.sampled += rows
@@ -153,7 +153,8 @@ class Thinner:
             flags = tuple(thinned.flags_with(number, shares) for shares in self._shares(usual, activity.tracks))
             usual.thinned = Thinned(flags, spans.calls.training_steps - steps, len(parts))
             usual.lines, usual.longest = call.lines, min(UNUSUAL * max(usual.sampled_times), LONGEST_CALL)
-            usual.due, usual.sampled, usual.sampled_times = call.begin + SAMPLE_PERIOD, [], []
+            period = min(max(PERIOD_PER_SPAN * len(parts), SHORTEST_PERIOD), LONGEST_PERIOD)
+            usual.due, usual.sampled, usual.sampled_times = call.begin + period, [], []
 
     def _is_whole(self, parts: list[ev.Row], activity: ActivitySite) -> bool:
         """Whether the collectives that the probes know of ran, and no others, with all their members in this call.

@@ -14,7 +14,7 @@ from tracetui.events import types as ev
 from tracetui.events.kinds import SiteKind
 from tracetui.model import timeline
 from tracetui.model.timeline import Ints
-from tracetui.recording.blocks import NO_ROWS, BlockKind, Rows, joined_rows
+from tracetui.recording.blocks import NO_ROWS, BlockKind, Rows
 from tracetui.recording.reader import Recording
 from tracetui.views import health
 from tracetui.views.moment import Moment, site_place
@@ -119,7 +119,7 @@ class _Trace:
         yield from self._slices(rows, site, [*places, digits(ends - begins), b"},\n"])
 
         members = np.flatnonzero((rows[:, ev.GROUP] != 0) & (rows[:, ev.STATUS] != ev.SKIPPED))
-        ready = timeline.collectives(joined_rows([rows, self._early, in_flight]), self._roster, now).ready
+        ready = timeline.collectives(timeline.joined([rows, self._early, in_flight]), self._roster, now).ready
         waits = (ready[: len(members)] - self._origin).clip(begins[members], ends[members]) - begins[members]
         start = b'{"ph":"X","name":"wait","cat":"wait"'
         yield lines(start, *chosen(places, members[waits > 0]), digits(waits[waits > 0]), b"},\n")
@@ -166,7 +166,7 @@ def _batches(recording: Recording, progress: Callable[[float], None]) -> Iterato
         parts.append(timeline.pick(rows, ended))
         held += len(parts[-1]) + 1
         if held >= _BATCH_ROWS or done == len(stored):
-            yield joined_rows(parts), timeline.pick(rows, ~ended)
+            yield timeline.joined(parts), timeline.pick(rows, ~ended)
             parts, held = [], 0
             progress(done / len(stored))
 
