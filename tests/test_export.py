@@ -113,7 +113,7 @@ def test_a_call_that_outlasts_many_batches_stays_above_its_collectives(tmp_path,
 
 def test_a_thinned_call_is_marked(tmp_path):
     job = SyntheticJob(tmp_path / "job.ttrace", 1)
-    for n, flags in enumerate([ev.STEP, ev.STEP | thinned.flags_with([0.5, 0.2])]):
+    for n, flags in enumerate([ev.STEP, ev.STEP | thinned.flags_with(0, [0.5, 0.2])]):
         job.engine.add_spans([(job.track(0), CALL, 0, 1, flags, job.now + 10 * n, 0, job.now + 10 * n + 5, ev.DONE)])
     job.finish()
     assert [event["args"].get("detail") for event in exported(job.path).slices["worker:0 CPU:0"]] == [None, "thinned"]

@@ -16,6 +16,7 @@ LOG_MODULES_FILE = "log-modules.json"  # in that folder: the VLOG level to set f
 TASK = b"T"  # then TF_CONFIG
 HELLO = b"H"  # then JSON, with the descriptors of the file for stacks and of the spool's files
 WANT_STACKS = b"S"
+END_OF_STACKS = b"\0"  # follows the answer, in the file for stacks
 WATCH_STREAMS = b"G"  # then the handles of the GPUs' compute streams
 START_PROFILE = b"F"  # then the folder to save it in
 SAVE_PROFILE, DROP_PROFILE = b"V", b"X"

@@ -6,6 +6,7 @@ import traceback
 
 from tracetui_probes import unpatched
 from tracetui_probes.frames import other_threads_frames
+from tracetui_probes.protocol import END_OF_STACKS
 
 _MOST_LISTED_THREADS = 100
 
@@ -19,4 +20,4 @@ def dump_stacks(descriptor: int) -> None:
         for frame, line in traceback.walk_stack(frames[main]):
             lines.append(f'  File "{frame.f_code.co_filename}", line {line} in {frame.f_code.co_name}\n')
     faulthandler.dump_traceback(descriptor)
-    unpatched.write(descriptor, "".join(lines).encode("ascii", "backslashreplace"))
+    unpatched.write(descriptor, "".join(lines).encode("ascii", "backslashreplace") + END_OF_STACKS)

@@ -29,7 +29,7 @@ from tracetui.diagnosis.threads import works_for_tensorflow
 from tracetui.errors import log, tolerating
 from tracetui.events import types as ev
 from tracetui_probes.frames import own_packages, package_of
-from tracetui_probes.protocol import WANT_STACKS
+from tracetui_probes.protocol import END_OF_STACKS, WANT_STACKS
 
 PATIENCE_S = 2.0
 QUICKLY_S = 0.3
@@ -41,6 +41,7 @@ _MOST_NATIVE_THREADS = 16
 _NATIVE = "py-spy --native"
 _OWN_THREADS = "_stand_by", "_sample"
 _VERSION_PATIENCE_S = 0.5
+_PAUSE_IN_ANSWER_S = 0.1
 _ANSWER_S = 0.3
 _THREAD = re.compile(r"^(?:Current t|T)hread 0x([0-9a-f]+).*\n((?:  .*\n)*)", re.M)
 _MORE_THREADS = "\n...\n"
@@ -201,18 +202,22 @@ def parse_dump(text: str) -> list[tuple[int, str, list[Place]]]:
 def _from_inside(probe: ProbeConnection, dumps: int) -> str:
     """The probe's thread is asked first. If the GIL is held, a signal to that thread does it without."""
     os.ftruncate(dumps, 0)  # or it would grow until `ulimit -f` stopped it
-    offset = size = os.lseek(dumps, 0, os.SEEK_SET)
+    os.lseek(dumps, 0, os.SEEK_SET)
     for by_signal in (False, True):
         if by_signal:
             procfs.signal_thread(probe.pid, probe.standby_thread, probe.hello.stack_signal)
         else:
             probe.ask(WANT_STACKS)
-        deadline = time.monotonic() + _ANSWER_S
-        while time.monotonic() < deadline or size > offset:
+        text, grew = b"", time.monotonic()
+        # A signal's answer has no end mark. It is whole once it stops growing, which on a busy host is slow to show.
+        while time.monotonic() - grew < (_PAUSE_IN_ANSWER_S if text and by_signal else _ANSWER_S):
             time.sleep(0.03)
-            before, size = size, os.fstat(dumps).st_size
-            if offset < before == size:
-                return os.pread(dumps, size - offset, offset).decode(errors="replace")
+            if (size := os.fstat(dumps).st_size) > len(text):
+                text, grew = os.pread(dumps, size, 0), time.monotonic()
+            if END_OF_STACKS in text:
+                break
+        if text:
+            return text.partition(END_OF_STACKS)[0].decode(errors="replace")
     return ""
 
 
