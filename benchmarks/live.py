@@ -81,8 +81,11 @@ def real_job(folder: Path) -> None:
             unattended = watched.train(REAL_S)
             viewer, collecting = (meter() for meter in meters)
             lines = [watched.line_delay(f"mark-{number}.") for number in range(LINES)]
-            screen.type("f")
-            lines_attended = [watched.line_delay(f"key-{number}.") for number in range(LINES)]
+            lines_attended = []
+            for number in range(LINES):
+                screen.type("f")
+                watched.train(0.5)
+                lines_attended.append(watched.line_delay(f"key-{number}."))
             screen.type("f")
             meter, attended = _meter(screen.process), watched.train(ATTENDED_S)
             viewer_attended = meter()
