@@ -2,9 +2,6 @@
 
 from tracetui_probes.spool import Spool
 
-_BUSY_BYTES, _BUSY_READS = 256 << 10, 4
-"""For some reads after one this large, nothing is freed. A busy job would pay for each page again within seconds."""
-
 
 class SpoolReader:
     """Takes a spool's lines in order, frees them, and counts those that it missed."""
@@ -13,7 +10,7 @@ class SpoolReader:
         self.lost = 0
         """Bytes are counted, so this is an estimate, from the length of the lines that were kept."""
         self._spool = spool
-        self._position = self._freed = self._overflows = self._busy_reads = 0
+        self._position = self._freed = self._overflows = 0
 
     def take(self) -> bytes | None:
         """The next whole lines. None if some are missing: call `skip`."""
@@ -23,9 +20,7 @@ class SpoolReader:
             return None
         data = self._spool.lines.read(self._position)
         self._position += len(data or b"")
-        self._busy_reads = _BUSY_READS if len(data or b"") > _BUSY_BYTES else max(self._busy_reads - 1, 0)
-        if not self._busy_reads:
-            self._free()
+        self._free()
         return data
 
     def _free(self) -> None:
