@@ -71,14 +71,14 @@ def site(kind: SiteKind, where: Origin, **details: Any) -> int:
 def enter(site_number: int) -> None:
     if collector.forked:
         collector.repeat_declarations()
-    began, keys = time_ns(), state.keys
+    began, keys, planned = time_ns(), state.keys, b""
     if keys:
-        state.keys = []
-        if began - state.first_key_at < _LONGEST_DRAW_NS * len(keys):  # drawing them is part of the call
+        state.keys, planned = [], b"".join(keys[::2]) % tuple(keys[1::2])
+        if began - state.first_key_at < _LONGEST_DRAW_NS * len(keys) // 2:  # drawing them is part of the call
             began = state.first_key_at
         state.first_key_at = 0
     state.depth += 1
-    collector.write(b"%b %d %d %d%b\n" % (ENTER, began // 1000, get_ident(), site_number, b"".join(keys)))
+    collector.write(b"%b %d %d %d%b\n" % (ENTER, began // 1000, get_ident(), site_number, planned))
 
 
 def enter_here(kind: SiteKind, **details: Any) -> After:

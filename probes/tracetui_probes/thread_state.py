@@ -125,8 +125,8 @@ class ThreadState(threading.local):
     explicit_nccl: Any = None
 
     def __init__(self) -> None:
-        self.keys: list[bytes] = []
-        """Instance keys drawn for the next call."""
+        self.keys: list[Any] = []
+        """The instance keys that have been drawn for the next call: for each a format, and then its value."""
 
     def forget(self) -> None:
         """A probe was cut off, and may never undo what it had set."""

@@ -14,7 +14,7 @@ from tracetui.collector.job_description import describe_job
 from tracetui.collector.lifetime import Lifetime
 from tracetui.collector.nccl_logs import NcclLogs
 from tracetui.collector.output import OutputFile
-from tracetui.collector.pacing import CALM_TICK_S, HURRIED_TICK_S, TICK_S, Pacing
+from tracetui.collector.pacing import CALM_TICK_S, HURRIED_TICK_S, TICK_S, WATCHED_TICK_S, Pacing
 from tracetui.collector.processes import ports, untraced
 from tracetui.collector.processes.cgroup import MemoryMonitor
 from tracetui.collector.processes.registry import ProcessRegistry
@@ -106,7 +106,11 @@ class Collector:
     def _pause(self, now: int) -> float:
         if self._registry.dumping or self._lifetime.command_ended_at > now - SECOND or self._hub.exchanging:
             return HURRIED_TICK_S
-        return CALM_TICK_S if self._pacing.is_calm and not self._engine.is_watched(now) else TICK_S
+        if self._engine.is_watched(now):
+            return WATCHED_TICK_S
+        if self._pacing.is_calm:  # a hub takes a host that is a second behind to be late
+            return CALM_TICK_S / 2 if self._hub.client else CALM_TICK_S
+        return TICK_S
 
     def _survey_period(self, now: int) -> int:
         by_age = min(max(2 * SECOND, (now - self._began) // 10), _RAREST_SURVEY)

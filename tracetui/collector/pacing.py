@@ -4,7 +4,7 @@ from tracetui.analysis.engine import Engine
 from tracetui.events import types as ev
 from tracetui.events.types import SECOND
 
-TICK_S, CALM_TICK_S, HURRIED_TICK_S = 0.1, 0.25, 0.02
+TICK_S, CALM_TICK_S, WATCHED_TICK_S, HURRIED_TICK_S = 0.1, 0.5, 0.05, 0.02
 CALM_REVIEW_PERIOD = 1_900_000
 _MOVING = 600_000
 """A worker that has finished nothing for this long ends the calm, well before any verdict is due."""

@@ -142,7 +142,8 @@ class _SiteLauncher:
         self._use_unique_instance_key = launcher._use_unique_instance_key
         self._collective_keys = self
         self._draw = launcher._collective_keys.get_instance_key
-        self._is_eager = find("eager.context").context().executing_eagerly
+        self._is_for_calls = False
+        """It has drawn a key just before a call. Asking TensorFlow each time would be most of our cost."""
         self._template = spans.format_key(self._device, self._group_key, b"%d", site)
 
     def __getattr__(self, name: str) -> Any:
@@ -153,11 +154,13 @@ class _SiteLauncher:
         instance = steps.key = self._draw(group, device)
         if not collector.connected:
             return instance
-        if self._traced and self._is_eager():
-            keys = state.keys
-            if not keys:
-                state.first_key_at = time_ns()
-            keys.append(self._template % instance)
+        keys = state.keys
+        if keys and self._is_for_calls:
+            keys += self._template, instance
+        elif self._traced and functions.eager():
+            self._is_for_calls = True
+            state.first_key_at = state.first_key_at if keys else time_ns()
+            keys += self._template, instance
         else:
             spans.plan(self._template % instance, lasting=self._traced)
         return instance

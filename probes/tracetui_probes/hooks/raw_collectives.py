@@ -76,7 +76,7 @@ def _launch_raw(op_name: str, inputs: Any, attributes: Any) -> After | None:
     if "Recv" not in op_name:
         names.insert(0, "input")
     arguments = {**dict(zip(names, inputs)), **dict(zip(attributes[::2], attributes[1::2]))}
-    state.keys.append(_raw_site(op_name, arguments))
+    state.keys += b"%b", _raw_site(op_name, arguments)
     return spans.enter_here(SiteKind.LAUNCH)
 
 

@@ -25,7 +25,7 @@ BUSY_SPANS_PER_SECOND = 1000
 FIRST_SPANS = 5000
 """These are always kept."""
 SAMPLE_SPANS = 32
-SHORTEST_PERIOD, LONGEST_PERIOD, PERIOD_PER_SPAN = 400_000, 2_000_000, 5000
+SHORTEST_PERIOD, LONGEST_PERIOD, PERIOD_PER_SPAN = 400_000, 4_000_000, 10_000
 """From one sample to the next. A call with many spans is sampled more rarely."""
 LONGEST_CALL = 250_000
 """The log of a call is held back until it ends, or is this old."""
@@ -35,6 +35,7 @@ UNUSUAL = 2
 _ENTER = re.compile(rb"%b (\d{1,17}) (\d{1,17}) (\d{1,9})" % protocol.ENTER)
 _LEAVE = re.compile(rb"%b (\d{1,17}) (\d{1,17}) 0\n" % protocol.LEAVE)
 _ASIDES = (protocol.STREAMS, protocol.JSON)
+_NEWLINE = ord("\n")
 _FETCH = b" iterator_ops.cc:"
 Contents = Counter[tuple[int, int]]
 """A call's spans of collectives, counted by track and site."""
@@ -206,5 +207,6 @@ def _call_at(data: bytes, entry: re.Match[bytes], fetches: bool) -> _Call | None
         while (found := data.find(_FETCH, found + 1, position)) >= 0:
             asides.append(data.rindex(b"\n", 0, found) + 1)
         asides.sort()
-    lines = data.count(b"\n", entry.start(), position) - len(asides)
+    text = np.frombuffer(data, np.uint8, position - entry.start(), entry.start())
+    lines = int(np.count_nonzero(text == _NEWLINE)) - len(asides)  # ten times as fast as `count`
     return _Call(int(entry[2]), int(entry[1]), int(leave[1]), entry.start(), leave.end(), asides, lines)
