@@ -3,6 +3,7 @@
 from tracetui.diagnosis import thresholds
 from tracetui.diagnosis.snapshot import Snapshot
 from tracetui.diagnosis.threads import (
+    MAIN_THREAD,
     below_own_code,
     is_called_back,
     is_executing,
@@ -13,8 +14,6 @@ from tracetui.events import types as ev
 from tracetui.events.kinds import SiteKind
 from tracetui.model.roster import Member
 
-MAIN_THREAD = "MainThread"
-_EXIT_HANDLERS = (("/threading.py", "_shutdown"), ("/multiprocessing/util.py", "_exit_function"))
 _REPLICAS = "/distribute/mirrored_run.py"
 
 
@@ -33,14 +32,6 @@ def all_threads(job: Snapshot, member: Member) -> list[ev.Thread]:
 def native_threads(job: Snapshot, member: Member) -> list[ev.Thread]:
     """Those of TensorFlow's that have work, and run no Python."""
     return [thread for thread in all_threads(job, member) if not python_frames(thread)]
-
-
-def joins_at_exit(thread: ev.Thread) -> bool:
-    """The script has ended, and Python waits for its threads or children."""
-    outermost = python_frames(thread)[-1:] if thread.name == MAIN_THREAD else ()
-    return any(
-        frame.file.endswith(file) and frame.function == name for frame in outermost for file, name in _EXIT_HANDLERS
-    )
 
 
 def _takes_its_turn(thread: ev.Thread) -> bool:

@@ -6,12 +6,12 @@ from tracetui.diagnosis import threads, thresholds
 from tracetui.diagnosis.current_stacks import (
     all_threads,
     current_samples,
-    joins_at_exit,
     native_threads,
     telling_threads,
 )
 from tracetui.diagnosis.frames import cited, nearest
 from tracetui.diagnosis.snapshot import Snapshot
+from tracetui.diagnosis.threads import joins_at_exit
 from tracetui.events import types as ev
 from tracetui.events.kinds import Fate, MilestoneKind, Purpose, SiteKind, WaitKind
 from tracetui.events.kinds import OccupationKind as Kind

@@ -3,9 +3,10 @@
 import re
 
 from tracetui.diagnosis import threads, thresholds
-from tracetui.diagnosis.current_stacks import all_threads, current_samples, joins_at_exit, telling_threads
+from tracetui.diagnosis.current_stacks import all_threads, current_samples, telling_threads
 from tracetui.diagnosis.occupation import Occupation, occupation_of
 from tracetui.diagnosis.snapshot import Snapshot
+from tracetui.diagnosis.threads import joins_at_exit
 from tracetui.events import types as ev
 from tracetui.events.kinds import MilestoneKind, SiteKind, WaitKind
 from tracetui.events.kinds import OccupationKind as Kind

@@ -8,6 +8,8 @@ from tracetui.events import types as ev
 from tracetui.events.kinds import OccupationKind as Kind
 from tracetui.events.kinds import WaitKind
 
+MAIN_THREAD = "MainThread"
+_EXIT_HANDLERS = (("/threading.py", "_shutdown"), ("/multiprocessing/util.py", "_exit_function"))
 # By kind: the files of the innermost library frames, and the user's line where there are none.
 _SIGNS = {
     Kind.DEBUGGER: (r"/[pb]db\.py$", r"\b(breakpoint|set_trace)\("),
@@ -181,3 +183,11 @@ def blocker_of(thread: ev.Thread, process_is_busy: bool) -> Kind | None:
         return Kind.IO
     # Reading and writing may just as well be work.
     return next((kind for kind in signs if kind != Kind.IO or not process_is_busy), None)
+
+
+def joins_at_exit(thread: ev.Thread) -> bool:
+    """The script has ended, and Python waits for its threads or children."""
+    outermost = python_frames(thread)[-1:] if thread.name == MAIN_THREAD else ()
+    return any(
+        frame.file.endswith(file) and frame.function == name for frame in outermost for file, name in _EXIT_HANDLERS
+    )

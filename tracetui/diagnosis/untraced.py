@@ -4,12 +4,13 @@ from collections import Counter
 from dataclasses import dataclass
 
 from tracetui.diagnosis import branches, threads, wording
-from tracetui.diagnosis.current_stacks import MAIN_THREAD, current_samples
+from tracetui.diagnosis.current_stacks import current_samples
 from tracetui.diagnosis.facts import Fact
 from tracetui.diagnosis.frames import left_the_loop
 from tracetui.diagnosis.occupation import Occupation, Symptoms, occupation_of, symptoms_of
 from tracetui.diagnosis.prospects import is_at_work, is_stuck
 from tracetui.diagnosis.snapshot import Snapshot
+from tracetui.diagnosis.threads import MAIN_THREAD
 from tracetui.events import types as ev
 from tracetui.events.kinds import FindingKind, Purpose, Severity
 from tracetui.events.kinds import OccupationKind as Kind

@@ -9,11 +9,11 @@ from typing import NamedTuple
 from rich.text import Text
 
 from tracetui.diagnosis import wording
-from tracetui.diagnosis.current_stacks import joins_at_exit
-from tracetui.diagnosis.sentences.occupations import native_name
+from tracetui.diagnosis.sentences.phrases import native_name
 from tracetui.diagnosis.threads import (
     is_in_collective,
     is_native,
+    joins_at_exit,
     python_frames,
     runs_op,
     runs_own_code,

@@ -3,7 +3,7 @@
 from rich.text import Text
 
 from tracetui.diagnosis import wording
-from tracetui.diagnosis.sentences.occupations import PHRASES
+from tracetui.diagnosis.sentences.phrases import PHRASES
 from tracetui.events import types as ev
 from tracetui.model.timeline import Mix, State
 from tracetui.views.collective_search import RecordedCollective
