@@ -16,8 +16,8 @@ BLOCK_S = 0.05
 JOBS = {
     "packed": ("packed", 1, TRACED, 100),
     "packed-ui": ("packed", 1, WITH_UI, 20),
-    "chained": ("chained", 1, TRACED, 25),
-    "chained-gpus": ("chained-gpus", 1, TRACED, 30),
+    "chained": ("chained", 1, TRACED, 75),
+    "chained-gpus": ("chained-gpus", 1, TRACED, 75),
     "tiny": ("tiny", 1, TRACED, 12),
     "8-replicas": ("8-replicas", 1, TRACED, 12),
     "two-processes": ("tiny", 2, TRACED, 12),

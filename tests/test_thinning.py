@@ -121,6 +121,15 @@ def test_thinning_changes_no_count_and_hides_nothing_unusual(quirks, last, lines
     assert thin.oddities() == whole.oddities()
 
 
+def test_a_call_that_is_read_late_and_in_two_parts_is_thinned():
+    thin = Collected(thins=True).run([])
+    before, (lines, end) = thin.thinned_calls, call(WARM_UP, thin.end + 100)
+    middle, late = lines.index(b"\n", len(lines) // 2) + 1, end + thinning.LONGEST_CALL
+    thin.reader.feed(lines[:middle], late, more_waits=True)
+    thin.feed(lines[middle:], late)
+    assert thin.thinned_calls == before + 1
+
+
 def test_sums_have_estimates_and_a_close_look_has_none():
     whole, thin = (Collected(thins).run([]) for thins in (False, True))
     assert whole.spent()[0, State.WAIT] == WARM_UP * COLLECTIVES * 30

@@ -70,13 +70,13 @@ class ProbeConnection:
         self.standby_thread = self._spool.header.standby_thread
         self.spare_heap = self._spool.header.spare_heap
         data = self._reader.take()
+        self.behind = data is None or len(data) > _BEHIND_BYTES
         if data is None:
             self._thinner.feed(b"", now, is_last=True)
             self.parser.spans.forget()
             self.parser.feed(self._reader.skip(), now)
         else:
-            self._thinner.feed(data, now)
-        self.behind = data is None or len(data) > _BEHIND_BYTES
+            self._thinner.feed(data, now, more_waits=self.behind)
         self._note_gap(now)
         self._follow_gpus(now)
         return data != b""

@@ -32,6 +32,7 @@ LONGEST_CALL = 250_000
 UNUSUAL = 2
 """A call that takes this many times as long as the sampled ones is kept."""
 
+_MOST_HELD = 4 << 20
 _ENTER = re.compile(rb"%b (\d{1,17}) (\d{1,17}) (\d{1,9})" % protocol.ENTER)
 _LEAVE = re.compile(rb"%b (\d{1,17}) (\d{1,17}) 0\n" % protocol.LEAVE)
 _ASIDES = (protocol.STREAMS, protocol.JSON)
@@ -85,8 +86,8 @@ class Thinner:
         self._counted = 0, 0
         """A time, and the spans up to then."""
 
-    def feed(self, data: bytes, now: int, is_last: bool = False) -> None:
-        """Takes whole lines. Unless `is_last`, it may hold some back until it is next called."""
+    def feed(self, data: bytes, now: int, more_waits: bool = False, is_last: bool = False) -> None:
+        """Takes whole lines. Unless `is_last`, it may hold back those of a call whose end is yet to come."""
         if self._held:
             data, self._held = self._held + data, b""
         self._judge_rate(now)
@@ -101,8 +102,10 @@ class Thinner:
                     self._parser.feed(data[fed : call.start], now)
                 self._take(data, call, int(entry[3]), usual, now)
                 fed = position = call.stop
-            elif not is_last and now - int(entry[1]) < LONGEST_CALL and data.find(protocol.LEAVE, position) < 0:
-                data, self._held = data[: entry.start()], data[entry.start() :]
+            elif not is_last and data.find(protocol.LEAVE, position) < 0:
+                may_end_soon = len(data) - position < _MOST_HELD if more_waits else now - int(entry[1]) < LONGEST_CALL
+                if may_end_soon:
+                    data, self._held = data[: entry.start()], data[entry.start() :]
         if fed < len(data):
             self._parser.feed(data[fed:], now)
 
