@@ -107,8 +107,8 @@ class Case:
         findings = run.recording().roster.findings()
         alarms = _summaries(finding for finding in findings if finding.severity != Severity.NOTE)
         assert not alarms, f"a false alarm: {alarms}"
-        notes = [note for note in findings[:2] if re.search(case["says"], _words(note), re.I)]
-        assert notes, f"the first two notes do not say /{case['says']}/: {_summaries(findings)}"
+        notes = [note for note in findings[:2] if re.search(case.get("says", ""), _words(note), re.I)]
+        assert notes, f"the first two notes do not say /{case.get('says', '')}/: {_summaries(findings)}"
         _check_content(case, notes[0], jobs.script)
         _check_timing(case, run.report()["timing"])
         return notes[0]

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterable
-from contextlib import ExitStack, closing
+from contextlib import ExitStack, closing, suppress
 
 from tracetui_probes import unpatched
 from tracetui_probes.elf import LoadedLibrary, loaded_path
@@ -143,6 +143,11 @@ class NativeLog:
         """What has been logged belongs to the file that this descriptor is now."""
         if self._logger and descriptor == self._logger.destination:
             self.flush()
+
+    def note_replaced(self, descriptor: object) -> None:
+        if self._logger and self._relay and descriptor == self._logger.destination:
+            with suppress(OSError):  # another thread has closed it
+                self._relay.note_replacement()
 
     def finish(self) -> None:
         if self._relay:

@@ -64,9 +64,12 @@ class ProbeConnection:
         self._reader = SpoolReader(self._spool)
         self._last_messages = LastMessages(pid, self._spool, caller_stderr)
 
-    def read(self, now: int) -> bool:
-        """Take the next stretch of the spool. False if there was none."""
+    def read(self, now: int) -> None:
         self._last_messages.follow_stderr()
+        self._take(now)
+
+    def _take(self, now: int) -> bool:
+        """The next stretch of the spool. False if there was none."""
         self.standby_thread = self._spool.header.standby_thread
         self.spare_heap = self._spool.header.spare_heap
         data = self._reader.take()
@@ -89,7 +92,7 @@ class ProbeConnection:
     def close(self, now: int) -> None:
         self._last_messages.print()
         for _ in range(_MOST_LAST_READS):
-            if not self.read(now):
+            if not self._take(now):
                 break
         self._thinner.feed(b"", now, is_last=True)
         self.parser.spans.cut(now)
