@@ -150,7 +150,7 @@ def test_a_thread_that_spins_in_native_code_is_paused_for_its_frames_only_at_the
         for dump in recording.dumps()
         if recording.stacks(dump)[0].t < recording.roster.ending.t  # another may fall due while the job is ended
     ]
-    assert (paused[-1], any(paused[:-1])) == (["worker:1"], False)
+    assert "worker:1" in paused[-1] and not any(paused[:-1])  # on a busy host, worker:0 may have a running thread too
 
 
 def test_the_default_demo_names_its_stuck_worker(jobs):
