@@ -1,5 +1,7 @@
 """What the GPUs themselves are doing: real TensorFlow on stand-in GPUs, and the folding of the probe's lines."""
 
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 from harness import lines_of, thorough, tracetui
@@ -154,3 +156,12 @@ def test_a_cpu_that_joins_a_collective_beside_the_gpus_is_no_replica(jobs, gpus)
     run = jobs.complete(program(MIRRORED, on_cpu, "train(0.2)"), env=gpus.machine(2))
     report = tracetui("report", run.path).stdout
     assert ("· 2 replicas" in report, "all 2 replicas" in report, "CPU:0" in report) == (True, True, True), report
+
+
+def test_a_pause_of_the_process_does_not_move_an_idle_gpus_arrival():
+    times = DeviceTimes(SimpleNamespace(device_of={1: "GPU:0"}))
+    times.streams["GPU:0"], queued = 7, 100 * ev.SECOND
+    waiting = (1, 2, 3, 4, 0, queued, queued, 0, ev.OPEN)
+    for now in (queued - 1, queued + 8 * ev.SECOND):
+        times.read(now, b"0")
+    assert times.timed(waiting, now)[ev.BEGIN] == queued

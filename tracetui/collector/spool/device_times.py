@@ -21,7 +21,9 @@ class DeviceTimes:
         self._reported: tuple[list[str], dict[str, int]] = [], {}
 
     def read(self, t: int, states: bytes) -> None:
-        earlier = self._states if t - self._heard < _FRESH else {}
+        earlier = self._states
+        if t - self._heard >= _FRESH:  # as when the process was paused, which must not make an old wait look new
+            earlier = {device: (busy, since) for device, (busy, since) in earlier.items() if not busy}
         self._states, self._heard = {}, t
         for device, state in zip(self.streams, states):
             if state != protocol.STREAM_UNKNOWN[0]:
