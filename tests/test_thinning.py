@@ -203,6 +203,7 @@ BUSY_JOB = """
     import numpy
     import tensorflow as tf
     from tracetui_probes.connection import collector
+    from tracetui_probes.native_log import native_log
 
     strategy = tf.distribute.MirroredStrategy() if tf.config.list_physical_devices("GPU") else two_replicas()
 
@@ -225,9 +226,10 @@ BUSY_JOB = """
 
     def counted_step():
         global lines
-        start = collector.spool.lines.end
-        step().values[0].numpy()
-        lines = (collector.spool.lines.read(start) or b"").count(b".cc:")
+        with native_log._relay._reading:  # once the relay has read the lines, the collector may free them
+            start = collector.spool.lines.end
+            step().values[0].numpy()
+            lines = collector.spool.lines.read(start).count(b".cc:")
 
     steps = run_until("finish", counted_step, pause=0)
     repeated = lines
