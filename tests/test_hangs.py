@@ -9,6 +9,7 @@ import sys
 import pytest
 from harness import HANG, free_ports, lines_of, tf_config, tracetui, write_script
 
+from tracetui.diagnosis.threads import lacks_native_frames
 from tracetui.events import types as ev
 from tracetui.recording.blocks import BlockKind
 
@@ -145,12 +146,13 @@ def test_a_thread_that_spins_in_native_code_is_paused_for_its_frames_only_at_the
     recording = run.recording()
     (finding,) = filter(ev.stands, recording.roster.findings())
     assert stuck_worker(finding)
-    paused = [
-        [recording.roster.members[s.process].worker for s in recording.stacks(dump) if "native" in s.method + s.problem]
-        for dump in recording.dumps()
-        if recording.stacks(dump)[0].t < recording.roster.ending.t  # another may fall due while the job is ended
-    ]
-    assert "worker:1" in paused[-1] and not any(paused[:-1])  # on a busy host, worker:0 may have a running thread too
+    # Another dump may fall due while the job is ended.
+    *earlier, last = (own for own in map(recording.stacks, recording.dumps()) if own[0].t < recording.roster.ending.t)
+    assert not any("native" in stacks.method + stacks.problem for dump in earlier for stacks in dump)
+    latest = {stacks.process: stacks for dump in earlier for stacks in dump}
+    paused = [stacks.process for stacks in last if "native" in stacks.method + stacks.problem]
+    assert "worker:1" in [recording.roster.members[process].worker for process in paused]
+    assert all(lacks_native_frames(latest[process]) for process in paused)  # on a busy host, worker:0 may be one
 
 
 def test_the_default_demo_names_its_stuck_worker(jobs):

@@ -135,22 +135,6 @@ def test_the_collector_prints_just_what_was_not_relayed_and_keeps_no_pipe_open()
         wait_until(lambda: reader.read() == b"")
 
 
-def test_last_words_go_to_a_stderr_that_was_put_back_since_the_collector_looked(tmp_path):
-    with small_spool() as (ours, theirs, write), ExitStack() as files:
-        usual, captured = (files.enter_context((tmp_path / name).open("wb")) for name in ("usual", "captured"))
-        stderr = os.dup(usual.fileno())
-        files.callback(os.close, stderr)
-        relay, last = Relay(ours, MessageFilter(), stderr, lambda: 0), LastMessages(os.getpid(), theirs, "")
-        for file in (captured, usual):
-            last.follow_stderr()
-            os.dup2(file.fileno(), stderr)
-            relay.note_replacement()
-        write(warning(1))
-        last.print()
-        wait_for_last_messages()
-    assert [(tmp_path / name).read_bytes() for name in ("usual", "captured")] == [warning(1), b""]
-
-
 def test_a_request_reaches_its_handler_whose_thread_may_write(tmp_path):
     source = """
         import sys, threading

@@ -9,7 +9,7 @@ import subprocess
 import sys
 
 import pytest
-from harness import UNTIL_TOLD, counts, write_script
+from harness import UNTIL_TOLD, counts, is_gone, write_script
 
 from tracetui.events import types as ev
 
@@ -122,6 +122,28 @@ def test_a_fatal_message_reaches_a_pipe_that_closes_with_its_process_while_the_c
     run.tell("stopped")
     run.wait((jobs.folder / "closed").exists)
     assert (jobs.folder / "piped").read_text().count("the last words") == 1
+
+
+def test_last_words_go_to_a_stderr_that_the_collector_never_saw_in_the_living_process(jobs):
+    source = """
+        import signal
+        from setups import *
+        import tensorflow as tf
+        all_reduce_step(two_replicas())()
+        wait_for("stopped")
+        os.dup2(os.open("own.log", os.O_WRONLY | os.O_CREAT), 2)
+        tf.raw_ops.Print(input=1, data=[], message="the last words")
+        os.kill(os.getpid(), signal.SIGKILL)
+    """
+    run = jobs.trace(source)
+    run.wait_for_steps(1)
+    collector, worker = run.collector(), run.worker()
+    collector.suspend()
+    run.tell("stopped")
+    run.wait(lambda: is_gone(worker))
+    collector.resume()
+    assert run.finish() == -signal.SIGKILL
+    assert [text.count("the last words") for text in ((jobs.folder / "own.log").read_text(), run.stderr)] == [1, 0]
 
 
 LATE_MESSAGE = UNTIL_TOLD + '    tf.raw_ops.Print(input=1, data=[], message="its own message")\n'

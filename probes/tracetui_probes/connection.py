@@ -30,6 +30,8 @@ from tracetui_probes.stack_dump import dump_stacks
 _STACK_SIGNAL = signal.SIGRTMAX - 3
 _POLL_MS = 100
 _SIGNAL_SET_BYTES = 128
+_SEND_BUFFER_BYTES = 16 << 10
+"""For about 40 messages. Descriptors that wait in one count against a limit that all the user's processes share."""
 
 # This keeps the GIL; winning it back from a busy thread would take 5 ms.
 _fputs = ctypes.PyDLL(None).fputs
@@ -45,6 +47,17 @@ def _encode(value: object) -> bytes:
 
 def _event_line(event_type: str, fields: dict[str, object]) -> bytes:
     return protocol.JSON + _encode({"type": event_type, "t": now(), **fields}) + b"\n"
+
+
+def _send(connection: Descriptor, message: bytes, descriptors: list[int]) -> None:
+    rights = _socket.SOL_SOCKET, _socket.SCM_RIGHTS, array.array("i", descriptors)
+    sender = _socket.socket(fileno=connection.number)
+    try:
+        sender.setblocking(False)  # whatever socket.setdefaulttimeout says
+        sender.sendmsg([message], [rights], _socket.MSG_NOSIGNAL)
+        sender.setsockopt(_socket.SOL_SOCKET, _socket.SO_SNDBUF, _SEND_BUFFER_BYTES)  # only a hello may be longer
+    finally:
+        sender.detach()
 
 
 def _run_in_children(hook: Callable[[], None]) -> None:
@@ -101,6 +114,14 @@ class CollectorConnection:
         if inherited:
             self._inherited.append(line)
 
+    def name_stderr(self, descriptor: int) -> None:
+        """It is another file now, and this process may die before the collector next looks."""
+        if self.connected and self._connection.is_still_ours():
+            with suppress(OSError), ExitStack() as cleanup:
+                path = os.open(f"/proc/self/fd/{descriptor}", os.O_PATH)
+                cleanup.callback(unpatched.close, path)
+                _send(self._connection, protocol.NEW_STDERR, [path])
+
     def repeat_declarations(self) -> None:
         self.expect_collectives()
         self.forked = False
@@ -136,7 +157,7 @@ class CollectorConnection:
             self._declarations.attach(self.spool.declarations)
             native_log.use(self.spool)
             try:
-                connection = self._keep(out_of_the_way(protocol.connect(self._folder)))
+                connection = self._connection = self._keep(out_of_the_way(protocol.connect(self._folder)))
                 self._stacks = self._keep(memory_file("tracetui-stacks"))
             except OSError:
                 if not self.forked:
@@ -161,13 +182,7 @@ class CollectorConnection:
             "gpus": os.environ.get("CUDA_VISIBLE_DEVICES", ""),
             "stack_signal": _STACK_SIGNAL,
         }
-        descriptors = _socket.SOL_SOCKET, _socket.SCM_RIGHTS, array.array("i", [self._stacks.number, *files])
-        sender = _socket.socket(fileno=connection.number)
-        try:
-            sender.setblocking(False)  # whatever socket.setdefaulttimeout says
-            sender.sendmsg([protocol.HELLO + _encode(hello)], [descriptors], _socket.MSG_NOSIGNAL)
-        finally:
-            sender.detach()
+        _send(connection, protocol.HELLO + _encode(hello), [self._stacks.number, *files])
 
     def _start_standby_thread(self, connection: Descriptor | None) -> None:
         """Unknown to `threading`, since a script may join every thread that is listed there."""

@@ -133,9 +133,12 @@ def _patch_os(name: str, before: Before) -> None:
     getattr(os, name).__module__ = "os"  # where pickle is to look for it
 
 
-def _before_dup2(fd: object = None, fd2: object = None, *args: object, **kwargs: object) -> After:
-    native_log.flush_before_replacing(fd2)
-    return lambda result, error: native_log.note_replaced(fd2)
+def _before_dup2(fd: object = None, fd2: object = None, *args: object, **kwargs: object) -> After | None:
+    stderr = native_log.destination
+    if stderr is None or fd2 != stderr:
+        return None
+    native_log.flush()  # what has been logged belongs to the file that is being replaced
+    return lambda result, error: collector.name_stderr(stderr)
 
 
 def _before_immediate_exit(*args: object, **kwargs: object) -> None:

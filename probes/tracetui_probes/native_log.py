@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterable
-from contextlib import ExitStack, closing, suppress
+from contextlib import ExitStack, closing
 
 from tracetui_probes import unpatched
 from tracetui_probes.elf import LoadedLibrary, loaded_path
@@ -67,6 +67,11 @@ class NativeLog:
     @property
     def is_diverted(self) -> bool:
         return self._logger is not None
+
+    @property
+    def destination(self) -> int | None:
+        """The descriptor that the user's messages go to."""
+        return self._logger.destination if self._logger else None
 
     def pause(self) -> None:
         """The logger prints for itself until `resume`, which has to come before any collective.
@@ -138,16 +143,6 @@ class NativeLog:
         """Get TensorFlow's messages to the user now, unless stderr is stuck."""
         if self._relay:
             self._relay.flush()
-
-    def flush_before_replacing(self, descriptor: object) -> None:
-        """What has been logged belongs to the file that this descriptor is now."""
-        if self._logger and descriptor == self._logger.destination:
-            self.flush()
-
-    def note_replaced(self, descriptor: object) -> None:
-        if self._logger and self._relay and descriptor == self._logger.destination:
-            with suppress(OSError):  # another thread has closed it
-                self._relay.note_replacement()
 
     def finish(self) -> None:
         if self._relay:

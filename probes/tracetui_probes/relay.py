@@ -71,13 +71,6 @@ class Relay:
         """The collector needs it for what is left when this process dies."""
         self._spool.header.filter = self._messages.encode()
 
-    def note_replacement(self) -> None:
-        """The process may die before the collector next looks at its stderr."""
-        header = self._spool.header
-        file = os.fstat(header.destination)
-        header.replaced_by[:] = file.st_dev, file.st_ino
-        header.replacements += 1
-
     def poll(self) -> None:
         """Never waits for stderr, which may be a slow pipe: a short-lived thread does."""
         self._read()

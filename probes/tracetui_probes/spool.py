@@ -52,8 +52,6 @@ class Header(ctypes.Structure):
         ("spare_heap", ctypes.c_uint64),  # bytes that are freed, and that glibc keeps
         ("relayed", ctypes.c_uint64),  # the user has been given the messages before this position
         ("destination", ctypes.c_int),  # the descriptor that they go to
-        ("replacements", ctypes.c_uint64),  # how often `os.dup2` has given that descriptor another file
-        ("replaced_by", ctypes.c_uint64 * 2),  # the device and inode of the latest
         ("filter", ctypes.c_char * 2048),  # which messages those are
     ]
 

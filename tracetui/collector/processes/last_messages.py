@@ -24,32 +24,19 @@ class LastMessages:
         self._pid = pid
         self._spool = spool
         self._path: int | None = None
-        self._files: dict[tuple[int, int], int] = {}
-        """By device and inode: the first that it had, to which jobs go back, and the latest."""
-        self._replacements = 0
 
     def follow_stderr(self) -> None:
-        replacements = self._spool.header.replacements
+        """For a change that the probes did not see, as native code may make."""
         with suppress(OSError):
-            path = os.open(f"/proc/{self._pid}/fd/{self._spool.header.destination or 2}", os.O_PATH)
-            file = os.fstat(path)
-            self._path = self._files.setdefault((file.st_dev, file.st_ino), path)
-            self._replacements = replacements
-            if self._path != path:
-                os.close(path)
-            self._close_unless_current(list(self._files)[1:])
+            self.note_stderr(os.open(f"/proc/{self._pid}/fd/{self._spool.header.destination or 2}", os.O_PATH))
 
-    def _close_unless_current(self, files: list[tuple[int, int]]) -> None:
-        for file in files:
-            if self._files[file] != self._path:
-                os.close(self._files.pop(file))
+    def note_stderr(self, path: int) -> None:
+        if self._path is not None:
+            os.close(self._path)
+        self._path = path
 
     def print(self) -> None:
-        header, text = self._spool.header, b""
-        if header.replacements != self._replacements:
-            self._path = self._files.get(tuple(header.replaced_by), self._path)
-        self._close_unless_current(list(self._files))
-        self._files.clear()
+        text = b""
         with tolerating(ValueError, TypeError):
             text = self._unrelayed()
         if text:

@@ -62,10 +62,10 @@ class ProbeConnection:
             for file in spool_files:
                 os.close(file)
         self._reader = SpoolReader(self._spool)
-        self._last_messages = LastMessages(pid, self._spool, caller_stderr)
+        self.last_messages = LastMessages(pid, self._spool, caller_stderr)
 
     def read(self, now: int) -> None:
-        self._last_messages.follow_stderr()
+        self.last_messages.follow_stderr()
         self._take(now)
 
     def _take(self, now: int) -> bool:
@@ -90,7 +90,8 @@ class ProbeConnection:
             self.connection.send(request, socket.MSG_DONTWAIT)
 
     def close(self, now: int) -> None:
-        self._last_messages.print()
+        self._take_waiting_stderr()
+        self.last_messages.print()
         for _ in range(_MOST_LAST_READS):
             if not self._take(now):
                 break
@@ -98,6 +99,12 @@ class ProbeConnection:
         self.parser.spans.cut(now)
         self._spool.close()
         os.close(self.stacks)
+
+    def _take_waiting_stderr(self) -> None:
+        """A process's end may be seen before what it last sent."""
+        with suppress(OSError):
+            while paths := socket.recv_fds(self.connection, len(protocol.NEW_STDERR), 1)[1]:
+                self.last_messages.note_stderr(*paths)
 
     def _follow_gpus(self, now: int) -> None:
         times = self.parser.spans.device_times
