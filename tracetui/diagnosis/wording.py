@@ -23,11 +23,11 @@ def duration(microseconds: float) -> str:
 
 
 def size(count: float) -> str:
-    for unit in ("B", "KiB", "MiB", "GiB"):
-        if count < 1000:
+    for unit in ("B", "KiB", "MiB", "GiB", "TiB"):
+        if count < 999.5:  # from there on, three digits round to 1e+03
             return f"{count:.3g} {unit}"
         count /= 1024
-    return f"{count:.3g} TiB"
+    return f"{count:.3g} PiB"
 
 
 def plural(count: int, noun: str) -> str:
