@@ -209,3 +209,54 @@ def test_one_reduction_in_two_branches_of_a_large_job_hides_no_later_mismatch(tm
     assert job.after(1) == []
     job.step(sites={n: 7 if n == 3 else 6 for n in range(40)})
     assert [blamed(finding) for finding in job.after(1)] == [["worker:3"]]
+
+
+@pytest.mark.parametrize("gpus", [1, 3])
+def test_the_cpu_of_a_worker_that_trains_on_gpus_has_no_replica_number(tmp_path, gpus):
+    job = Simulated(tmp_path / "job.ttrace", device="GPU:0")
+    job.steps(10)
+    job.site(9, 25, size=2 * gpus + 2)
+    tracks = {0: [1], 1: [2]}
+    for worker, own in tracks.items():
+        of_worker = {"t": job.now, "process": worker + 1}
+        replicas = {f"GPU:{n}": worker * gpus + n for n in range(gpus)}
+        job.add(ev.Strategy(**of_worker, name="MultiWorkerMirroredStrategy", replicas=replicas))
+        for track, device in enumerate([*list(replicas)[1:], "CPU:0"], 10 * (worker + 1)):
+            job.add(ev.Track(**of_worker, id=track, device=device))
+            own.append(track)
+    absent = tracks[1][1:]
+    present = [track for track in tracks[0] + tracks[1] if track not in absent]
+    job.engine.model.set_open(0, [(track, 9, GROUP + 1, 1, 0, job.now, job.now, 0, ev.OPEN) for track in present])
+    (finding,) = job.after(6)
+    named = "worker:1 CPU:0 has" if gpus == 1 else "worker:1 CPU:0, replica 4 and replica 5 have"
+    assert finding.summary.startswith(f"{named} not entered all-reduce 1")
+
+
+@pytest.mark.parametrize("status", [ev.OPEN, ev.FAILED])
+def test_a_timeout_is_that_of_the_member_that_waited_longest(job, status):
+    """Each host reports in its own time, so the first to be heard of need not be the first to give up."""
+    began, later = job.now, job.now + 2 * SECOND
+    job.now = later
+    job.wait_in(0)
+    job.after(1)
+    ended = [(3, REDUCE, GROUP, job.instance, 0, began, began, job.now, ev.FAILED)]
+    if status == ev.FAILED:
+        ended.append((1, REDUCE, GROUP, job.instance, 0, later, later, job.now, ev.FAILED))
+        job.engine.model.set_open(0, [])
+    job.engine.add_spans(ended)
+    job.add(*(ev.Milestone(t=job.now, process=n, name="aborted", detail="DEADLINE_EXCEEDED: late") for n in (1, 3)))
+    (finding,) = job.after(3)
+    assert blamed(finding) == ["worker:1"]
+    assert "timed out after 3.0 s" in finding.advice
+
+
+@pytest.mark.parametrize("order", list(permutations(range(3))))
+def test_one_that_came_after_a_timeout_is_blamed_whichever_host_reports_first(job, order):
+    began, job.now = job.now, job.now + 10 * SECOND
+    for worker in order:
+        arrival = began + 7 * SECOND if worker == 1 else began
+        end = arrival + 3 * SECOND
+        job.engine.add_spans([(worker + 1, REDUCE, GROUP, job.instance, 0, arrival, arrival, end, ev.FAILED)])
+        job.add(ev.Milestone(t=end, process=worker + 1, name="aborted", detail="DEADLINE_EXCEEDED: late"))
+    (finding,) = job.after(3)
+    assert (finding.kind, blamed(finding)) == ("absent-member", ["worker:1"])

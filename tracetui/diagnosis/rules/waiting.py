@@ -199,7 +199,9 @@ def failed_collective(job: Snapshot) -> Iterator[CollectiveFact]:
         abort = job.owner(failed).milestones.get(MilestoneKind.ABORTED)
         if abort is None or abort.detail.startswith(_HARMLESS):
             continue
-        on_time = [span for span in collective.spans if span.begin <= failed.end]
+        # Spans are in the order in which their hosts reported, so `failed` may be that of a latecomer.
+        given_up = min(span.end for span in collective.spans if span.status == ev.FAILED)
+        on_time = [span for span in collective.spans if span.begin <= given_up]
         if not abort.detail.startswith(_GAVE_UP_WAITING):
             fact = CollectiveFact(
                 kind=FindingKind.COLLECTIVE_FAILED, severity=Severity.FAILURE, **job.about(collective.spans)

@@ -81,7 +81,11 @@ class Narrator:
         """A worker with one replica goes by its own name."""
         if not lane.device or len(self.layout.lanes_of(lane.worker)) < 2:
             return lane.worker
-        return f"replica {self.layout.replica_ids.get(lane)} ({lane})"
+        return f"{self._replica(lane)} ({lane})" if lane in self.layout.replica_ids else str(lane)
+
+    def _replica(self, lane: Lane) -> str:
+        """The CPU of a worker that trains on GPUs takes part in some collectives, and has no number."""
+        return f"replica {self.layout.replica_ids[lane]}" if lane in self.layout.replica_ids else str(lane)
 
     def names(self, lanes: Iterable[Lane]) -> list[str]:
         """Where several replicas of one worker are meant, their devices would only lengthen the sentence."""
@@ -93,7 +97,7 @@ class Narrator:
             elif len(own) == 1:
                 names.append(self.name(own[0]))
             else:
-                names += [f"replica {self.layout.replica_ids.get(lane)}" for lane in own]
+                names += map(self._replica, own)
         return names
 
     def members(self, spans: Iterable[Span]) -> list[str]:

@@ -30,9 +30,10 @@ def _who_waits(fact: CollectiveFact, say: Narrator, frames: ev.Frames = ()) -> s
 
 
 def _longer_timeout(fact: Absent) -> str:
-    first = fact.spans[0]
+    """Those who came later are aborted sooner, or are not yet known to have ended."""
+    timeout = max(span.end - span.begin for span in fact.spans if span.status == ev.FAILED)
     return (
-        f"The collective timed out after {wording.duration(first.end - first.begin)}. If that pause is meant, raise "
+        f"The collective timed out after {wording.duration(timeout)}. If that pause is meant, raise "
         "timeout_seconds in CommunicationOptions well above it."
     )
 
