@@ -12,7 +12,7 @@ import numpy as np
 from tracetui.analysis.identity import Claimant
 from tracetui.events import types as ev
 from tracetui.events.kinds import MilestoneKind, Role, SiteKind
-from tracetui.model.roster import trains
+from tracetui.model.tasks import trains
 from tracetui.recording.blocks import BlockKind, Rows
 from tracetui.recording.reader import Recording
 

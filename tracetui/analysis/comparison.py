@@ -11,7 +11,7 @@ from tracetui.analysis.step_costs import NOTHING, CollectiveCost, Figure, StepCo
 from tracetui.analysis.timing import Use, timing
 from tracetui.events import types as ev
 from tracetui.events.kinds import FindingKind, Severity
-from tracetui.model.roster import natural, trains
+from tracetui.model.tasks import natural, trains
 from tracetui.recording.reader import Recording
 
 LEAST_CHANGE = 0.03

@@ -16,7 +16,8 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from tracetui.events import types as ev
-from tracetui.model.roster import Roster, is_evaluator, natural
+from tracetui.model.roster import Roster
+from tracetui.model.tasks import is_evaluator, natural
 
 OUTLIVES = 3 * ev.SECOND
 """A peer that ends this soon after a task's restart was on its way out already."""

@@ -18,7 +18,7 @@ from tracetui.events.kinds import CaptureOutcome
 from tracetui.events.types import SECOND
 from tracetui.job.background import in_background
 from tracetui.job.settings import MOST_PROFILE_STEPS
-from tracetui.model.roster import trains
+from tracetui.model.tasks import trains
 from tracetui_probes.protocol import LONGEST_PROFILE_S
 
 _MOST_UNWRITTEN_PARTS = 16

@@ -12,7 +12,7 @@ import numpy as np
 from tracetui.analysis.timing import Use
 from tracetui.events import types as ev
 from tracetui.model import timeline
-from tracetui.model.roster import Lane
+from tracetui.model.layout import Lane
 from tracetui.model.timeline import Mix, State
 from tracetui.recording.blocks import Rows
 from tracetui.recording.reader import MOST_DETAIL_ROWS, Recording

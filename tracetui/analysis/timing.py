@@ -7,7 +7,7 @@ from enum import StrEnum
 import numpy as np
 
 from tracetui.events import types as ev
-from tracetui.model.roster import Lane
+from tracetui.model.layout import Lane
 from tracetui.model.timeline import Mix, State
 from tracetui.recording import steps
 from tracetui.recording.reader import Recording

@@ -16,7 +16,7 @@ from tracetui.events.kinds import PortState
 from tracetui.hub import discovery
 from tracetui.job import hub_key
 from tracetui.job.settings import Settings
-from tracetui.model.roster import is_evaluator
+from tracetui.model.tasks import is_evaluator
 
 if TYPE_CHECKING:
     from tracetui.hub.client import HubClient

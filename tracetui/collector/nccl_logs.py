@@ -8,7 +8,8 @@ from pathlib import Path
 
 from tracetui.events.kinds import MilestoneKind
 from tracetui.events.types import Milestone
-from tracetui.model.roster import Member, Roster
+from tracetui.model.member import Member
+from tracetui.model.roster import Roster
 from tracetui_probes.masking import mask_credentials
 
 _LINKS = {

@@ -5,7 +5,8 @@ from tracetui.diagnosis.facts import Fact, Scope
 from tracetui.diagnosis.prospects import is_at_work
 from tracetui.diagnosis.snapshot import Snapshot
 from tracetui.events.kinds import Fate, FindingKind, Role, Severity
-from tracetui.model.roster import Member, is_evaluator
+from tracetui.model.member import Member
+from tracetui.model.tasks import is_evaluator
 
 _NAME_NO_CAUSE = (
     FindingKind.DIFFERENT_COLLECTIVES,

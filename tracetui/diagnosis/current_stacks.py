@@ -12,7 +12,7 @@ from tracetui.diagnosis.threads import (
 )
 from tracetui.events import types as ev
 from tracetui.events.kinds import SiteKind
-from tracetui.model.roster import Member
+from tracetui.model.member import Member
 
 _REPLICAS = "/distribute/mirrored_run.py"
 

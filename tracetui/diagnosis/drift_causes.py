@@ -9,7 +9,7 @@ from tracetui.diagnosis.history import partings
 from tracetui.diagnosis.snapshot import Snapshot
 from tracetui.events import types as ev
 from tracetui.events.kinds import ActionKind
-from tracetui.model.roster import Member
+from tracetui.model.member import Member
 
 
 class Drift(NamedTuple):

@@ -7,7 +7,8 @@ from tracetui.diagnosis import thresholds
 from tracetui.diagnosis.snapshot import Snapshot
 from tracetui.events import types as ev
 from tracetui.events.kinds import MilestoneKind
-from tracetui.model.roster import Lane, Member
+from tracetui.model.layout import Lane
+from tracetui.model.member import Member
 
 APPLICATION_XIDS = {13, 31, 43, 45, 68, 109}
 """A program causes these, on a sound GPU. NVIDIA's Kubernetes device plugin ignores the same ones."""

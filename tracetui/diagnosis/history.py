@@ -9,7 +9,8 @@ from tracetui.diagnosis.facts import Parting as Parting
 from tracetui.diagnosis.snapshot import Snapshot
 from tracetui.events import types as ev
 from tracetui.events.kinds import ActionKind, Fate
-from tracetui.model.roster import Member, trains
+from tracetui.model.member import Member
+from tracetui.model.tasks import trains
 from tracetui_probes.protocol import EXACT_REPEATS
 
 _LOST_A_PEER = re.compile(r"^(Unavailable|DeadlineExceeded|Cancelled|Aborted)Error|Collective ops is aborted by")

@@ -19,8 +19,8 @@ from tracetui.diagnosis.stretches import Course, Onset, Stretch
 from tracetui.diagnosis.thresholds import Bar
 from tracetui.events import types as ev
 from tracetui.events.kinds import FindingKind, Phase, SiteKind
+from tracetui.model.layout import Lane
 from tracetui.model.pace import Floats
-from tracetui.model.roster import Lane
 from tracetui.model.timeline import State, state_of
 
 _CALLS = (SiteKind.CALL, SiteKind.SESSION, SiteKind.RUN)

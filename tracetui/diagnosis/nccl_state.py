@@ -7,7 +7,7 @@ from typing import NamedTuple
 from tracetui.diagnosis.snapshot import Snapshot
 from tracetui.events import types as ev
 from tracetui.events.kinds import Implementation, MilestoneKind, SiteKind
-from tracetui.model.roster import Member
+from tracetui.model.member import Member
 
 _LINKS = (MilestoneKind.NCCL_VIA_P2P, MilestoneKind.NCCL_VIA_SHM, MilestoneKind.NCCL_VIA_NET)
 

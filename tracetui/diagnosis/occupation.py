@@ -15,7 +15,7 @@ from tracetui.diagnosis.threads import joins_at_exit
 from tracetui.events import types as ev
 from tracetui.events.kinds import Fate, MilestoneKind, Purpose, SiteKind, WaitKind
 from tracetui.events.kinds import OccupationKind as Kind
-from tracetui.model.roster import Member
+from tracetui.model.member import Member
 from tracetui_probes.frames import purpose_of
 
 _SAVING = {Purpose.SAVING_CHECKPOINT: Kind.SAVING_CHECKPOINT, Purpose.SAVING_MODEL: Kind.SAVING_MODEL}

@@ -10,7 +10,8 @@ from tracetui.diagnosis.threads import joins_at_exit
 from tracetui.events import types as ev
 from tracetui.events.kinds import MilestoneKind, SiteKind, WaitKind
 from tracetui.events.kinds import OccupationKind as Kind
-from tracetui.model.roster import Member, trains
+from tracetui.model.member import Member
+from tracetui.model.tasks import trains
 
 _STUCK = (
     Kind.STOPPED,

@@ -12,8 +12,10 @@ from tracetui.events.kinds import MilestoneKind, Role, SiteKind
 from tracetui.events.types import Span
 from tracetui.model.collectives import Collective
 from tracetui.model.histories import Progress
+from tracetui.model.layout import Lane, in_order
 from tracetui.model.live import Model
-from tracetui.model.roster import Lane, Member, in_order, trains
+from tracetui.model.member import Member
+from tracetui.model.tasks import trains
 from tracetui.model.timeline import closes_input
 
 

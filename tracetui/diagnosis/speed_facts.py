@@ -7,7 +7,7 @@ from tracetui.diagnosis.facts import Costly
 from tracetui.diagnosis.gpu_state import GpuTrouble
 from tracetui.diagnosis.stretches import Onset
 from tracetui.events import types as ev
-from tracetui.model.roster import Lane
+from tracetui.model.layout import Lane
 from tracetui.model.timeline import State
 
 

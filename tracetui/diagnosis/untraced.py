@@ -14,7 +14,8 @@ from tracetui.diagnosis.threads import MAIN_THREAD
 from tracetui.events import types as ev
 from tracetui.events.kinds import FindingKind, Purpose, Severity
 from tracetui.events.kinds import OccupationKind as Kind
-from tracetui.model.roster import Member, is_evaluator
+from tracetui.model.member import Member
+from tracetui.model.tasks import is_evaluator
 from tracetui_probes.frames import purpose_of
 
 _MAY_AWAIT_PEERS = (Kind.IN_COLLECTIVE, Kind.IN_TENSORFLOW, Kind.RUNNING_OP)

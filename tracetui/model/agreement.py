@@ -1,11 +1,13 @@
 """Readings of mirrored variables, folded: which copies agreed at which moments, and which are no longer finite."""
 
 from collections import deque
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from tracetui.events import types as ev
-from tracetui.model.roster import Member, Roster
+from tracetui.model.member import Member
+from tracetui.model.roster import Roster
 from tracetui_probes.silent import FIRST_LOCAL
 
 BITS_APART = 15
@@ -94,9 +96,9 @@ class Mirror:
 
         return sorted(self.moments.values(), key=place)
 
-    def admits(self, member: Member) -> bool:
+    def admits(self, member: Member, exited: Iterable[Member]) -> bool:
         """A restart begins afresh."""
-        ended = (other for other in member.roster.exited.values() if other.exit and other.exit.t < member.started)
+        ended = (other for other in exited if other.exit and other.exit.t < member.started)
         return member.worker not in self._workers and not any(other in self.members for other in ended)
 
     def join(self, member: Member) -> None:
@@ -187,7 +189,7 @@ class Agreement:
         mirror = self._mirror_of.get((member.id, cluster))
         if mirror is None:
             mirror = self._newest.get(cluster) if cluster else None
-            if mirror is None or not mirror.admits(member):
+            if mirror is None or not mirror.admits(member, self._roster.exited.values()):
                 mirror = self._newest[cluster] = Mirror()
                 self.mirrors.append(mirror)
             mirror.join(member)

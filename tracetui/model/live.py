@@ -13,9 +13,10 @@ from tracetui.model.agreement import Agreement
 from tracetui.model.collectives import Collective, Collectives
 from tracetui.model.gpu_errors import GpuErrors
 from tracetui.model.histories import Histories
+from tracetui.model.member import Member
 from tracetui.model.memory import MemoryHistory
 from tracetui.model.pace import Pace
-from tracetui.model.roster import Member, Roster
+from tracetui.model.roster import Roster
 
 _KEPT_BURSTS = 3
 _KEPT_SUMS = 256

@@ -11,8 +11,11 @@ from tracetui.events import types as ev
 from tracetui.events.types import SECOND, Row
 from tracetui.model import thinned, timeline
 from tracetui.model.histories import Progress
-from tracetui.model.roster import Lane, Layout, Member, Roster, is_evaluator
+from tracetui.model.layout import Lane, Layout
+from tracetui.model.member import Member
+from tracetui.model.roster import Roster
 from tracetui.model.step_curve import StepCurve
+from tracetui.model.tasks import is_evaluator
 from tracetui.model.timeline import Ints
 from tracetui.model.track_lanes import track_lanes
 

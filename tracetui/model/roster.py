@@ -1,240 +1,18 @@
 """Who is in the job: the rare events, folded. Diagnosis and every view start from this."""
 
-import re
-import signal
-from bisect import bisect_right
-from collections import defaultdict
-from collections.abc import Iterable
-from dataclasses import dataclass, field
-from functools import cached_property, lru_cache
-from typing import NamedTuple
+from functools import cached_property
 
 from msgspec.structs import replace
 
 from tracetui.events import types as ev
-from tracetui.events.kinds import ActionKind, Fate, MilestoneKind, PortState, Role, SiteKind
+from tracetui.events.kinds import PortState, Role, SiteKind
+from tracetui.model.layout import Lane, Layout
+from tracetui.model.member import Member
 
-DEFAULT_WORKER = "worker:0"
 UNKNOWN_SITE = ev.Site(t=0, id=0, kind=SiteKind.COLLECTIVE)
-CRASHES = (signal.SIGSEGV, signal.SIGABRT, signal.SIGILL, signal.SIGFPE, 7)  # SIGBUS
 _MOST_ERRORS = 20
 _MOST_REPEATS = 40
 _RESHAPING = (ev.Process, ev.Track, ev.Task, ev.Strategy)
-
-
-@lru_cache(1 << 16)
-def natural(name: str) -> tuple[bool, tuple[str, ...]]:
-    """Sorts the chief first, and worker:2 before worker:10."""
-    parts = re.split(r"(\d+)", name)
-    return not name.startswith("chief"), tuple(part.zfill(12) if part.isdigit() else part for part in parts)
-
-
-def is_evaluator(worker: str) -> bool:
-    return worker.startswith("evaluator")
-
-
-def trains(worker: str) -> bool:
-    """Parameter servers and evaluators are in the cluster, but in none of its groups."""
-    return not (worker.startswith("ps:") or is_evaluator(worker))
-
-
-class Stretches:
-    """When something held, such as that a process was stopped."""
-
-    def __init__(self) -> None:
-        self._changes: list[int] = []
-
-    def set(self, holds: bool, t: int) -> None:
-        if holds != self.holds_at(None):
-            self._changes.append(max([t, *self._changes[-1:]]))
-
-    def holds_at(self, t: int | None) -> bool:
-        """None is the latest that is known."""
-        return (len(self._changes) if t is None else bisect_right(self._changes, t)) % 2 == 1
-
-
-@dataclass(eq=False)
-class Member:
-    """A process of the job."""
-
-    id: int
-    process: ev.Process
-    started: int
-    roster: Roster = field(repr=False)
-    task: ev.Task | None = None
-    strategy: ev.Strategy | None = None
-    exit: ev.Exited | None = None
-    vitals: ev.Vitals | None = None
-    awakenings: list[int] = field(default_factory=list)
-    """The last two times that its main thread woke after being dormant."""
-    uneven: ev.UnevenCalls | None = None
-    errors: list[ev.Raised] = field(default_factory=list)
-    actions: dict[tuple[ActionKind, ev.Frames, int], list[ev.Action]] = field(default_factory=dict)
-    """Its history. For each kind, line and number: the first time, and the latest few."""
-    milestones: dict[MilestoneKind, ev.Milestone] = field(default_factory=dict)
-    tracks: list[ev.Track] = field(default_factory=list)
-    gpus: dict[str, str] = field(default_factory=dict)
-    nccl_errors: list[ev.NcclError] = field(default_factory=list)
-    gpu_work: ev.GpuWork | None = None
-    gap_at: int = 0
-    tracing: Stretches = field(default_factory=Stretches)
-    stops: Stretches = field(default_factory=Stretches)
-    lost_contact: Stretches = field(default_factory=Stretches)
-
-    @property
-    def out_of_contact(self) -> bool:
-        return self.lost_contact.holds_at(None)
-
-    @property
-    def worker(self) -> str:
-        return self.roster.layout.worker_of[self.id]
-
-    @property
-    def helper(self) -> bool:
-        """A child or launcher with no task of its own."""
-        return self.id in self.roster.layout.helpers
-
-    @property
-    def stopped(self) -> bool:
-        return bool(self.vitals and self.vitals.stopped and not self.exit)
-
-    @property
-    def busy(self) -> bool:
-        return bool(self.vitals and self.vitals.busy)
-
-    @property
-    def starved(self) -> bool:
-        return bool(self.vitals and self.vitals.starved)
-
-    def reached(self, kind: MilestoneKind) -> int:
-        """When it last did, or 0."""
-        return self.milestones[kind].t if kind in self.milestones else 0
-
-    def error(self, fate: Fate) -> ev.Raised | None:
-        return next((error for error in reversed(self.errors) if error.fate == fate), None)
-
-
-class Lane(NamedTuple):
-    """A replica, or with no device, a whole worker."""
-
-    worker: str
-    device: str
-
-    def __str__(self) -> str:
-        return f"{self.worker} {self.device}".strip()
-
-    @property
-    def on_gpu(self) -> bool:
-        return self.device.startswith("GPU")
-
-
-def in_order(lanes: Iterable[Lane]) -> list[Lane]:
-    return sorted(lanes, key=lambda lane: natural(str(lane)))
-
-
-class Layout:
-    """Workers, their processes and their replicas, as far as they are known."""
-
-    def __init__(self, roster: Roster) -> None:
-        self.cluster: dict[str, str] = {}
-        for cluster in {id(m.task.cluster): m.task.cluster for m in roster.members.values() if m.task}.values():
-            self.cluster = cluster | self.cluster
-        self.worker_of: dict[int, str] = {}
-        self.helpers: set[int] = set()
-        for member in roster.members.values():
-            self._name(member, roster.members.get(member.process.parent))
-        self.workers = self.main_processes(roster.members.values())
-        for member in roster.members.values():
-            main = self.workers.get(self.worker_of[member.id], member)
-            if not (member.task or member.strategy) and _standing(member)[:2] < _standing(main)[:2]:
-                self.helpers.add(member.id)
-        self.teams = self._teams(roster)
-
-        self.lane_of: dict[int, Lane] = {}
-        self.replica_ids: dict[Lane, int] = {}
-        host_lanes: set[Lane] = set()
-        for member in roster.members.values():
-            for track in member.tracks:
-                if track.device:
-                    lane = self.lane_of[track.id] = Lane(track.worker or self.worker_of[member.id], track.device)
-                    if member.strategy and track.device in member.strategy.replicas:
-                        self.replica_ids[lane] = member.strategy.replicas[track.device]
-                    elif _trains_on_gpus(member) and not (lane.on_gpu or track.worker):
-                        host_lanes.add(lane)
-        self.gpu_tracks = {track for track, lane in self.lane_of.items() if lane.on_gpu}
-        self.replicas = in_order(set(self.lane_of.values()))
-        self.stepping = [lane for lane in self.replicas if lane in self.replica_ids or lane not in host_lanes]
-        """Without the CPU of a worker that trains on GPUs, which takes part only in some collectives."""
-        for index, lane in enumerate(self.stepping):
-            self.replica_ids.setdefault(lane, index)
-        with_replicas = {lane.worker for lane in self.replicas}
-        self.names = sorted({*self.workers, *self.cluster, *with_replicas}, key=natural)
-        bare = [Lane(name, "") for name in self.names if name not in with_replicas]
-        self.lanes = in_order(self.replicas + bare)
-        self.lanes_of_worker: dict[str, list[int]] = {}
-        for index, lane in enumerate(self.lanes):
-            self.lanes_of_worker.setdefault(lane.worker, []).append(index)
-
-    def lanes_of(self, worker: str) -> list[Lane]:
-        return [self.lanes[index] for index in self.lanes_of_worker.get(worker, ())]
-
-    def whole(self, worker: str) -> Lane:
-        """The worker's replica if it has just one."""
-        own = self.lanes_of(worker)
-        return own[0] if len(own) == 1 else Lane(worker, "")
-
-    def main_processes(self, members: Iterable[Member]) -> dict[str, Member]:
-        """Each worker's main process among these: the latest, if it was restarted."""
-        return {self.worker_of[m.id]: m for m in sorted(members, key=_standing) if m.id not in self.helpers}
-
-    def _name(self, member: Member, parent: Member | None) -> None:
-        declared = member.process.task
-        inherited = self.worker_of.get(member.process.parent, DEFAULT_WORKER)
-        if member.task:
-            worker, helper = member.task.name, False
-        elif parent and declared in ("", parent.process.task, inherited):
-            # A worker's child is no worker, whatever it makes. A launcher's is, if it has more to show.
-            outranks = member.strategy or (member.process.traced and not parent.process.traced)
-            worker, helper = inherited, self._is_within_worker(parent) or not outranks
-        else:
-            worker, helper = declared or DEFAULT_WORKER, not declared and not member.strategy and bool(self.cluster)
-        self.worker_of[member.id] = worker
-        if helper:
-            self.helpers.add(member.id)
-
-    def _is_within_worker(self, member: Member | None) -> bool:
-        seen = set()  # in a damaged recording, a process may be its own ancestor
-        while member and not (member.task or member.strategy):
-            if member.id in seen:
-                return False
-            seen.add(member.id)
-            member = member.roster.members.get(member.process.parent) if member.id in self.helpers else None
-        return member is not None
-
-    def _teams(self, roster: Roster) -> list[list[Member]]:
-        """Processes that may need each other. An evaluator needs nobody, nor does a strategy outside the cluster."""
-        team_of: dict[int, int | str | None] = {}
-        teams = defaultdict(list)
-        for member in roster.members.values():
-            parent = roster.members.get(member.process.parent)
-            if is_evaluator(self.worker_of[member.id]):
-                team_of[member.id] = self.worker_of[member.id]
-            elif member.task:
-                team_of[member.id] = None
-            elif self._is_within_worker(parent):
-                team_of[member.id] = team_of.get(member.process.parent)
-            else:
-                team_of[member.id] = member.id if member.strategy else None
-            teams[team_of[member.id]].append(member)
-        return list(teams.values())
-
-
-def _trains_on_gpus(member: Member) -> bool:
-    return member.strategy is not None and any(device.startswith("GPU") for device in member.strategy.replicas)
-
-
-def _standing(member: Member) -> tuple[bool, bool, int]:
-    return bool(member.task or member.strategy), member.process.traced, member.started
 
 
 class Roster:
@@ -267,7 +45,7 @@ class Roster:
 
     @cached_property
     def layout(self) -> Layout:
-        return Layout(self)
+        return Layout(self.members)
 
     def is_last_cluster(self, cluster: dict[str, str]) -> bool:
         """A hub has one object for equal specs, which spares it comparing thousands of tasks for each."""

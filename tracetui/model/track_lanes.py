@@ -6,7 +6,8 @@ from weakref import WeakKeyDictionary
 import numpy as np
 from numpy.typing import NDArray
 
-from tracetui.model.roster import Layout, Roster
+from tracetui.model.layout import Layout
+from tracetui.model.roster import Roster
 
 _Ints = NDArray[np.int64]
 _BEYOND_ANY_TRACK = 2**63 - 1

@@ -7,7 +7,8 @@ import numpy as np
 from msgspec import Meta, Struct
 
 from tracetui.events import types as ev
-from tracetui.model.roster import Lane, Roster
+from tracetui.model.layout import Lane
+from tracetui.model.roster import Roster
 from tracetui.model.timeline import Ints, Mix, State
 from tracetui.recording.blocks import Damaged
 

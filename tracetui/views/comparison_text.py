@@ -11,7 +11,7 @@ from tracetui.analysis.timing import Use
 from tracetui.diagnosis import wording
 from tracetui.events import types as ev
 from tracetui.job import paths
-from tracetui.model.roster import natural
+from tracetui.model.tasks import natural
 from tracetui.views import health
 from tracetui.views.moment import Moment, site_place
 from tracetui.views.table import Cell, Column, Table, worded

@@ -6,7 +6,8 @@ from rich.text import Text
 from tracetui.diagnosis import wording
 from tracetui.events import types as ev
 from tracetui.events.kinds import Severity
-from tracetui.model.roster import Lane, natural
+from tracetui.model.layout import Lane
+from tracetui.model.tasks import natural
 from tracetui.views import source
 from tracetui.views.moment import Moment
 from tracetui.views.text import BLAME, MUTED, SEVERITY_COLOURS, clock_time, dotted, joined, plain, side_by_side, wrapped

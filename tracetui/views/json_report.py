@@ -7,7 +7,8 @@ from pathlib import Path
 from tracetui.analysis import identity
 from tracetui.analysis.timing import Timing, Use
 from tracetui.events import types as ev
-from tracetui.model.roster import Lane, Roster
+from tracetui.model.layout import Lane
+from tracetui.model.roster import Roster
 from tracetui.recording.reader import Recording
 from tracetui.views.moment import Moment
 from tracetui.views.report_types import (

@@ -7,7 +7,7 @@ import numpy as np
 
 from tracetui.events import types as ev
 from tracetui.events.kinds import Severity
-from tracetui.model.roster import Layout
+from tracetui.model.layout import Layout
 from tracetui.model.timeline import State
 from tracetui.recording.reader import Recording
 from tracetui.views.moment import Moment

@@ -12,7 +12,9 @@ from tracetui.diagnosis import wording
 from tracetui.events import types as ev
 from tracetui.events.kinds import MilestoneKind, PortState, SiteKind
 from tracetui.model import timeline
-from tracetui.model.roster import Lane, Member, trains
+from tracetui.model.layout import Lane
+from tracetui.model.member import Member
+from tracetui.model.tasks import trains
 from tracetui.model.timeline import State
 from tracetui.recording.blocks import BlockKind
 from tracetui.recording.reader import Recording

@@ -10,7 +10,7 @@ from rich.text import Text
 from tracetui.analysis.timing import Timing, Use, timing
 from tracetui.diagnosis import wording
 from tracetui.events import types as ev
-from tracetui.model.roster import Lane
+from tracetui.model.layout import Lane
 from tracetui.views import source
 from tracetui.views.losses import speed_notes
 from tracetui.views.moment import Moment

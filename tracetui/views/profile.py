@@ -9,7 +9,7 @@ from tracetui.errors import printable
 from tracetui.events import types as ev
 from tracetui.events.kinds import CaptureOutcome
 from tracetui.job import paths
-from tracetui.model.roster import natural
+from tracetui.model.tasks import natural
 
 _WHY_NOT = {
     CaptureOutcome.OWN_PROFILER: "the job is profiling itself or runs a profiler server, and only one can run",

@@ -12,7 +12,7 @@ from tracetui.diagnosis import wording
 from tracetui.events import types as ev
 from tracetui.events.types import CollectiveKey
 from tracetui.model import timeline
-from tracetui.model.roster import Lane
+from tracetui.model.layout import Lane
 from tracetui.views.collective_search import instance_label
 from tracetui.views.moment import Moment, joins_collectives, site_place, user_frames
 from tracetui.views.source import code

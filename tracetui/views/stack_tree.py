@@ -20,7 +20,7 @@ from tracetui.diagnosis.threads import (
     telling_native_frames,
 )
 from tracetui.events import types as ev
-from tracetui.model.roster import natural
+from tracetui.model.tasks import natural
 from tracetui.views import source
 from tracetui.views.text import MUTED, joined, named, plain, wrapped
 from tracetui_probes.frames import is_probe_file

@@ -8,7 +8,8 @@ from tracetui.analysis.timing import Use
 from tracetui.diagnosis import wording
 from tracetui.events import types as ev
 from tracetui.events.kinds import Implementation, SiteKind
-from tracetui.model.roster import Lane, natural
+from tracetui.model.layout import Lane
+from tracetui.model.tasks import natural
 from tracetui.model.timeline import State
 from tracetui.recording.totals import SiteTotals
 from tracetui.views.moment import Moment, Unseen, site_place, user_frames

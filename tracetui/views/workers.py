@@ -8,7 +8,7 @@ from rich.text import Text
 from tracetui.analysis.timing import Use
 from tracetui.events import types as ev
 from tracetui.events.kinds import FindingKind
-from tracetui.model.roster import Lane
+from tracetui.model.layout import Lane
 from tracetui.views.moment import Moment
 from tracetui.views.shares import Shares, mean_shares, share_bar
 from tracetui.views.table import BLANK, Cell, Column, FittedTable, Table, sized

@@ -13,7 +13,8 @@ from tracetui.events.kinds import CaptureOutcome, MilestoneKind
 from tracetui.events.types import SECOND
 from tracetui.job.settings import remove_folder
 from tracetui.model.live import Model
-from tracetui.model.roster import Member, trains
+from tracetui.model.member import Member
+from tracetui.model.tasks import trains
 from tracetui_probes import protocol
 
 _PART_BYTES = 4 << 20

@@ -7,7 +7,7 @@ from msgspec.structs import replace
 from tracetui.events import types as ev
 from tracetui.events.kinds import Fate, MilestoneKind
 from tracetui.model.live import Model
-from tracetui.model.roster import CRASHES
+from tracetui.model.member import CRASHES
 
 _ABORTED = "Collective ops is aborted by"
 

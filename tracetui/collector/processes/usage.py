@@ -8,7 +8,8 @@ import psutil
 
 from tracetui.collector.processes.cgroup import MemoryMonitor
 from tracetui.events import types as ev
-from tracetui.model.roster import Member, Roster
+from tracetui.model.member import Member
+from tracetui.model.roster import Roster
 
 _PERIOD = 1_900_000
 _LARGE_RISE = 16 << 20

@@ -16,7 +16,7 @@ from tracetui.diagnosis.snapshot import Snapshot
 from tracetui.diagnosis.untraced import is_moving
 from tracetui.events import types as ev
 from tracetui.model.live import Model
-from tracetui.model.roster import Member
+from tracetui.model.member import Member
 
 _READING_S = 0.5
 _FIRST_LOOK_S = 1.5

@@ -14,7 +14,7 @@ from tracetui.diagnosis.rules.memory import Leak, leak_of
 from tracetui.diagnosis.snapshot import Snapshot
 from tracetui.events import types as ev
 from tracetui.events.kinds import Fate, FindingKind, MilestoneKind, Severity, SiteKind
-from tracetui.model.roster import CRASHES, Member
+from tracetui.model.member import CRASHES, Member
 
 TIMED_OUT = "DEADLINE_EXCEEDED"
 _OP_ERRORS = ("InvalidArgumentError", "InternalError", "FailedPreconditionError", "UnknownError")

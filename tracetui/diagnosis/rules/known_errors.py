@@ -5,7 +5,7 @@ import re
 from tracetui.diagnosis import wording
 from tracetui.events import types as ev
 from tracetui.events.kinds import ActionKind, FindingKind, MilestoneKind, Role
-from tracetui.model.roster import Member
+from tracetui.model.member import Member
 
 _PATTERNS = {
     FindingKind.JIT_ACROSS_DEVICES: r"Trying to access resource .* located in device .* from device",

@@ -10,7 +10,7 @@ from tracetui.diagnosis.rules.waiting import Absent
 from tracetui.diagnosis.snapshot import Snapshot
 from tracetui.events.kinds import FindingKind, Purpose
 from tracetui.events.types import Frame, Span
-from tracetui.model.roster import Member
+from tracetui.model.member import Member
 
 _PART_OF_A_STEP = (Purpose.NONE, Purpose.APPLYING_GRADIENTS, Purpose.BATCH_NORM, Purpose.FETCHING_BATCH)
 

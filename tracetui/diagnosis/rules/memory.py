@@ -11,8 +11,8 @@ from tracetui.diagnosis.facts import Note
 from tracetui.diagnosis.snapshot import Snapshot
 from tracetui.events import types as ev
 from tracetui.events.kinds import FindingKind, SiteKind
+from tracetui.model.member import Member
 from tracetui.model.memory import Growth
-from tracetui.model.roster import Member
 
 
 class Leak(NamedTuple):

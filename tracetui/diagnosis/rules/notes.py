@@ -9,7 +9,8 @@ from tracetui.diagnosis.gpu_state import GpuTrouble, gpu_samples, gpu_troubles
 from tracetui.diagnosis.snapshot import Snapshot
 from tracetui.events import types as ev
 from tracetui.events.kinds import FindingKind, SiteKind
-from tracetui.model.roster import Member, natural
+from tracetui.model.member import Member
+from tracetui.model.tasks import natural
 
 
 @dataclass(kw_only=True)

@@ -8,7 +8,7 @@ from tracetui.diagnosis.facts import Fact
 from tracetui.diagnosis.snapshot import Snapshot
 from tracetui.events import types as ev
 from tracetui.events.kinds import FindingKind, Role, Severity
-from tracetui.model.roster import Member
+from tracetui.model.member import Member
 
 
 @dataclass(kw_only=True)

@@ -25,8 +25,8 @@ from tracetui.diagnosis.speed_facts import (
 from tracetui.diagnosis.stretches import Stretch
 from tracetui.events import types as ev
 from tracetui.events.kinds import FindingKind, Phase, SiteKind
+from tracetui.model.layout import Lane
 from tracetui.model.pace import Floats
-from tracetui.model.roster import Lane
 from tracetui.model.timeline import State
 
 _WITHIN_STEPS = {

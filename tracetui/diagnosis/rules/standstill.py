@@ -13,7 +13,8 @@ from tracetui.diagnosis.rules import transport
 from tracetui.diagnosis.snapshot import Snapshot
 from tracetui.events import types as ev
 from tracetui.events.kinds import FindingKind, MilestoneKind, OccupationKind, Role, SiteKind
-from tracetui.model.roster import Member, is_evaluator
+from tracetui.model.member import Member
+from tracetui.model.tasks import is_evaluator
 
 _SAY_LITTLE = (OccupationKind.IN_STEP, OccupationKind.FIRST_CALL, OccupationKind.IN_TENSORFLOW)
 

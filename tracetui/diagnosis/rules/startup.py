@@ -12,7 +12,8 @@ from tracetui.diagnosis.occupation import Occupation, occupation_of
 from tracetui.diagnosis.snapshot import Snapshot
 from tracetui.events.kinds import Fate, FindingKind, MilestoneKind, PortState, Role, Severity, SiteKind
 from tracetui.events.types import Span, Task
-from tracetui.model.roster import Member, is_evaluator
+from tracetui.model.member import Member
+from tracetui.model.tasks import is_evaluator
 
 
 @dataclass(kw_only=True)

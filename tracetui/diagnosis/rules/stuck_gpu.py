@@ -11,7 +11,7 @@ from tracetui.diagnosis.rules import standstill, waiting
 from tracetui.diagnosis.snapshot import Snapshot
 from tracetui.events import types as ev
 from tracetui.events.kinds import FindingKind, Implementation, Severity
-from tracetui.model.roster import Lane, in_order
+from tracetui.model.layout import Lane, in_order
 
 
 @dataclass(kw_only=True)

@@ -9,7 +9,7 @@ from tracetui.diagnosis.occupation import Occupation, occupation_of
 from tracetui.diagnosis.snapshot import Snapshot
 from tracetui.events import types as ev
 from tracetui.events.kinds import FindingKind, Implementation, MilestoneKind, OccupationKind, Severity, SiteKind
-from tracetui.model.roster import Member
+from tracetui.model.member import Member
 
 _ENDS_FOR_ALL_AT_ONCE = (SiteKind.ALL_REDUCE, SiteKind.ALL_GATHER, SiteKind.REDUCE_SCATTER, SiteKind.ALL_TO_ALL)
 _IN_A_CALL = (OccupationKind.IN_STEP, OccupationKind.FIRST_CALL, OccupationKind.STARVED)

@@ -11,7 +11,8 @@ from tracetui.diagnosis.snapshot import Snapshot
 from tracetui.events import types as ev
 from tracetui.events.kinds import FindingKind, Role
 from tracetui.model.agreement import Mirror, Moment
-from tracetui.model.roster import Member, natural, trains
+from tracetui.model.member import Member
+from tracetui.model.tasks import natural, trains
 
 
 @dataclass(kw_only=True)

@@ -15,7 +15,8 @@ from tracetui.events import types as ev
 from tracetui.events.kinds import FindingKind, MilestoneKind, OccupationKind, Severity
 from tracetui.events.types import Span
 from tracetui.model.collectives import Collective
-from tracetui.model.roster import Lane, Member
+from tracetui.model.layout import Lane
+from tracetui.model.member import Member
 
 # TensorFlow's status codes, with which the message of an abort begins.
 _HARMLESS = ("OUT_OF_RANGE", "CANCELLED")

@@ -12,7 +12,9 @@ from tracetui.diagnosis.snapshot import Snapshot
 from tracetui.events import types as ev
 from tracetui.events.kinds import Fate, FindingKind
 from tracetui.model.agreement import Mirror, Moment
-from tracetui.model.roster import Lane, Member, in_order, natural
+from tracetui.model.layout import Lane, in_order
+from tracetui.model.member import Member
+from tracetui.model.tasks import natural
 
 
 @dataclass(kw_only=True)

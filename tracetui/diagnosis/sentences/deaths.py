@@ -11,7 +11,8 @@ from tracetui.diagnosis.sentences.narrator import SAME_STEPS, Narrator, Words, w
 from tracetui.diagnosis.thresholds import SETTLED
 from tracetui.events import types as ev
 from tracetui.events.kinds import Fate, FindingKind, MilestoneKind
-from tracetui.model.roster import Lane, natural
+from tracetui.model.layout import Lane
+from tracetui.model.tasks import natural
 
 _CAUSE_AND_ADVICE = {
     FindingKind.JIT_ACROSS_DEVICES: (

@@ -15,7 +15,8 @@ from tracetui.diagnosis.sentences import occupations
 from tracetui.diagnosis.thresholds import MOST_PARTIES
 from tracetui.events.kinds import SiteKind
 from tracetui.events.types import LEFT_OUT, SECOND, Frame, Frames, Party, Site, Span
-from tracetui.model.roster import Lane, Roster, in_order
+from tracetui.model.layout import Lane, in_order
+from tracetui.model.roster import Roster
 
 SAME_STEPS = (
     "Make every worker take the same number of steps: fix the count in advance, repeat the dataset, or "

@@ -7,7 +7,7 @@ from tracetui.diagnosis.sentences import occupations
 from tracetui.diagnosis.sentences.narrator import Narrator, Words, words_for
 from tracetui.events import types as ev
 from tracetui.events.kinds import Fate, FindingKind
-from tracetui.model.roster import is_evaluator
+from tracetui.model.tasks import is_evaluator
 
 _CHECK_THE_LAUNCH = "Check the launcher and that task's own log, and that the cluster lists only tasks that you start."
 _START_A_SERVER = "Have every worker and ps task call tf.distribute.Server(...).join(), before anything slow."

@@ -3,7 +3,7 @@
 from rich.text import Text
 
 from tracetui.events import types as ev
-from tracetui.model.roster import natural
+from tracetui.model.tasks import natural
 from tracetui.recording.blocks import BlockKind
 from tracetui.ui.panes.pane import Pane, Sheet
 from tracetui.ui.session import Session
