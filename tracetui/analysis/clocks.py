@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tracetui.analysis.identity import Claimant
+from tracetui.analysis.attempts import Claimant
 from tracetui.events import types as ev
 from tracetui.events.kinds import MilestoneKind, Role, SiteKind
 from tracetui.model.tasks import trains

@@ -7,8 +7,8 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from tracetui.analysis import clocks, identity
+from tracetui.analysis.attempts import Attempt, Claimant, find_attempt, start_attempt
 from tracetui.analysis.engine import Engine, Review
-from tracetui.analysis.identity import Attempt, Claimant
 from tracetui.analysis.multi_host import MultiHost
 from tracetui.errors import UserError
 from tracetui.events import types as ev
@@ -45,10 +45,10 @@ def _claimants(recordings: Sequence[Recording]) -> list[Claimant]:
 def _only_attempt(recordings: Sequence[Recording], claimants: list[Claimant]) -> Attempt:
     attempts: list[Attempt] = []
     for claimant in sorted(claimants, key=lambda claimant: (claimant.doubt, claimant.began)):
-        if attempt := identity.find_attempt(claimant, attempts):
+        if attempt := find_attempt(claimant, attempts):
             attempt.add(claimant)
         else:
-            attempts.append(identity.start_attempt(claimant, attempts))
+            attempts.append(start_attempt(claimant, attempts))
     if len(attempts) == 1:
         return attempts[0]
     lines = [f"these are {len(attempts)} runs, and only the files of one can be merged:"]

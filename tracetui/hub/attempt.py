@@ -5,6 +5,7 @@ import math
 from pathlib import Path
 
 from tracetui.analysis import identity
+from tracetui.analysis.attempts import LATE_START, Attempt
 from tracetui.analysis.engine import REVIEW_PERIOD, Engine, Review, Tick
 from tracetui.analysis.multi_host import MultiHost
 from tracetui.analysis.profiles import ProfileGatherer
@@ -33,7 +34,7 @@ class ServedAttempt:
     """One recording of a hub. It has no attempt until its first collector comes."""
 
     def __init__(self, endpoint: Endpoint, path: Path, size_limit: int, stall_after: int) -> None:
-        self.attempt = identity.Attempt(0, 0)
+        self.attempt = Attempt(0, 0)
         self.peers: dict[int, Peer] = {}
         self._endpoint = endpoint
         self._alerts = Alerts(None, ".")
@@ -67,7 +68,7 @@ class ServedAttempt:
             self._feed.close()
             self._open(path)
 
-    def begin(self, attempt: identity.Attempt, now: int) -> None:
+    def begin(self, attempt: Attempt, now: int) -> None:
         if not self.attempt.id:
             if self.engine.recent_blocks.newest:
                 self._start_afresh()
@@ -105,7 +106,7 @@ class ServedAttempt:
     def awaits_late_peers(self, now: int) -> bool:
         """Tasks that have yet to start should hear of one that died before them."""
         died = any(c.claim.failed and not c.claim.formed for c in self.attempt.claimants)
-        return died and now - self._began < identity.LATE_START and bool(self.attempt.unclaimed_tasks())
+        return died and now - self._began < LATE_START and bool(self.attempt.unclaimed_tasks())
 
     def take_upload(self, peer: Peer, upload: protocol.Upload, now: int) -> None:
         taken = upload.after <= peer.acknowledged and (not self._backlog or self._backlog.has_room_for(peer.id))

@@ -7,7 +7,8 @@ from contextlib import suppress
 from ipaddress import ip_address
 from pathlib import Path
 
-from tracetui.analysis.identity import first_task, split_address
+from tracetui.analysis.addresses import split_address
+from tracetui.analysis.identity import first_task
 from tracetui.errors import UserError
 from tracetui.events import types as ev
 from tracetui.job.hub_address import is_address

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from tracetui.analysis import identity
+from tracetui.analysis.attempts import Claimant
 from tracetui.events.types import SECOND
 from tracetui.hub import protocol
 
@@ -17,7 +17,7 @@ class Peer:
     id: int
     route: bytes
     heard: int
-    claimant: identity.Claimant | None = None
+    claimant: Claimant | None = None
     claim_number: int = 0
     joined: int = 0
     acknowledged: int = 0

@@ -11,6 +11,7 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from tracetui.analysis import clusters, identity
+from tracetui.analysis.attempts import OUTLIVES, Claimant, find_attempt, find_contested, start_attempt
 from tracetui.errors import UserError
 from tracetui.events import types as ev
 from tracetui.events.types import SECOND
@@ -99,10 +100,10 @@ class Hub:
             self._endpoint.send(protocol.Reply(ev.now(), upload.sent, peer.claim_number, refusal=refusal), route)
 
     def _take_claim(self, peer: Peer, claim: identity.Claim) -> None:
-        peer.claimant = peer.claimant or identity.Claimant(claim)
+        peer.claimant = peer.claimant or Claimant(claim)
         peer.claimant.claim, self._has_new_claims = claim, True
 
-    def _place(self, peer: Peer, claimant: identity.Claimant, now: int) -> None:
+    def _place(self, peer: Peer, claimant: Claimant, now: int) -> None:
         """Collectors that have met stay together. One that is alone may yet learn where it belongs."""
         claim, own = claimant.claim, self._served_by_peer.get(peer)
         if own and len(own.peers) > 1:
@@ -117,7 +118,7 @@ class Hub:
         if not own and any(_is_unsettled(served, claimant) for served in related):
             self._has_unsettled_claims = True
             return
-        if attempt := identity.find_attempt(claimant, list(others)):
+        if attempt := find_attempt(claimant, list(others)):
             self._move(peer, others[attempt], now)
             attempt.add(claimant)
         elif own:
@@ -127,7 +128,7 @@ class Hub:
                 own.begin(own.attempt, now)
         else:
             served = self._unused(now)
-            served.begin(identity.start_attempt(claimant, list(others)), now)
+            served.begin(start_attempt(claimant, list(others)), now)
             for other in list(self._peers.values()):
                 if other.claimant in served.attempt.claimants:
                     self._move(other, served, now)
@@ -160,7 +161,7 @@ class Hub:
         if self._has_new_claims or not 0 <= now - self._tidied < SECOND:
             self._tidied, self._has_new_claims = now, False
             self._forget_the_silent(now)
-            contested = identity.contested([served.attempt for served in self._served], now - protocol.SILENCE)
+            contested = find_contested([served.attempt for served in self._served], now - protocol.SILENCE)
             for served in self._served:
                 served.contested = served.attempt in contested
         for served in self._served:
@@ -183,9 +184,9 @@ class Hub:
             served.close()
 
 
-def _is_unsettled(served: ServedAttempt, new: identity.Claimant) -> bool:
+def _is_unsettled(served: ServedAttempt, new: Claimant) -> bool:
     """Whether we have yet to hear if its collectors live on beside the new one."""
-    return served.all_heard_since <= new.began + (identity.OUTLIVES if served.attempt.rivals_of(new) else 0)
+    return served.all_heard_since <= new.began + (OUTLIVES if served.attempt.rivals_of(new) else 0)
 
 
 def _take_messages(hub: Hub, endpoint: Endpoint) -> None:

@@ -14,7 +14,8 @@ from platformdirs import user_cache_path
 
 from tracetui import __version__
 from tracetui.analysis import identity
-from tracetui.analysis.identity import Attempt, Claim, Claimant
+from tracetui.analysis.attempts import LATE_START, Attempt, Claimant, find_attempt, start_attempt
+from tracetui.analysis.identity import Claim
 from tracetui.analysis.opening import open_recording
 from tracetui.errors import UserError, log, tolerating
 from tracetui.events import types as ev
@@ -195,7 +196,7 @@ def files_of_run(path: Path, candidates: Sequence[Path]) -> list[Path]:
         behind = max(own.ended - paths.modified(path) * ev.SECOND, 0)  # a file server has a clock of its own
         while True:
             run = next(run for run in _grouped(known) if path in run.files)
-            since = (run.began - behind - identity.LATE_START) / ev.SECOND
+            since = (run.began - behind - LATE_START) / ev.SECOND
             recent = [file for file in unread if paths.modified(file) > since]
             if not recent:
                 return sorted(run.files)
@@ -238,14 +239,14 @@ def _attempts(digests: dict[Path, Digest]) -> list[list[Path]]:
     attempts: dict[int, Attempt] = {}
     joinable: list[Attempt] = []
     for claimant in sorted(files, key=lambda claimant: claimant.began):
-        claim, since = claimant.claim, claimant.began - identity.LATE_START
+        claim, since = claimant.claim, claimant.began - LATE_START
         has_peers = _has_peers(claim)
         if has_peers:
             joinable = [attempt for attempt in joinable if any(other.until > since for other in attempt.claimants)]
         candidates = joinable if has_peers else []
-        if attempt := attempts.get(claim.attempt) or identity.find_attempt(claimant, candidates):
+        if attempt := attempts.get(claim.attempt) or find_attempt(claimant, candidates):
             attempt.add(claimant)
         else:
-            attempt = attempts[claim.attempt] = identity.start_attempt(claimant, candidates)
+            attempt = attempts[claim.attempt] = start_attempt(claimant, candidates)
             joinable += [attempt] if has_peers else []
     return [[files[claimant] for claimant in attempt.claimants] for attempt in attempts.values() if attempt.claimants]
