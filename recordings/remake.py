@@ -15,13 +15,13 @@ from pathlib import Path
 
 import msgspec
 
+import tracetui
 from tracetui.cli import demos
 from tracetui.job import paths
 from tracetui.job.settings import Settings
 from tracetui.job.supervisor import start_detached
 from tracetui.recording import blocks
 from tracetui.recording.reader import Recording
-from tracetui.views.json_report import report_facts
 
 HERE = Path(__file__).resolve().parent
 SAMPLES = ("stuck-input", "stuck-replica", "chief-only-metric", "healthy", "slow-input", "gpu-gather", "stuck-gpu")
@@ -82,7 +82,8 @@ def sample_path(name):
 def save_format_sample(folder):
     target = HERE.parent / f"tests/formats/version-{blocks.VERSION}.ttrace"
     save(record("stuck-input", folder), target)
-    facts = report_facts(Recording(target), running=False)
+    with tracetui.open(target) as run:
+        facts = run.report()
     del facts["job"]["recordings"]
     target.with_suffix(".json").write_text(json.dumps(facts, indent=1) + "\n")
 

@@ -19,6 +19,8 @@ from tracetui.events import types as ev
 from tracetui.events.kinds import FindingKind
 from tracetui.job.control import LocalControl, running_jobs
 from tracetui.recording.reader import Recording
+from tracetui.views.json_report import moment_facts
+from tracetui.views.moment import Moment
 
 ROOT = Path(__file__).parent.parent
 TRACETUI = [sys.executable, "-m", "tracetui"]
@@ -104,6 +106,10 @@ def lines_of(parties):
 
 def counts(facts):
     return [(r["steps"], r["collectives"]) for worker in facts["workers"] for r in worker["replicas"]]
+
+
+def report_facts(recording):
+    return moment_facts(Moment(recording, recording.end))
 
 
 def failed_rules(roster):

@@ -4,10 +4,9 @@ import json
 import sys
 
 import pytest
-from harness import thorough, write_script
+from harness import report_facts, thorough, write_script
 
 from tracetui.recording.reader import Recording
-from tracetui.views.json_report import report_facts
 
 pytestmark = pytest.mark.tensorflow
 
@@ -74,7 +73,7 @@ def test_the_recording_opens_every_time_with_at_most_the_last_second_missing(job
     for name, victims, due in map(json.loads, killer.stdout.splitlines()):
         recording = Recording(jobs.folder / name)
         recording.verify()
-        facts = report_facts(recording, running=False)
+        facts = report_facts(recording)
         assert max((r["steps"] for worker in facts["workers"] for r in worker["replicas"]), default=0) >= due, name
         assert facts["damage"] == []
         if "collector" in victims:

@@ -11,7 +11,7 @@ from contextlib import suppress
 import msgspec
 import numpy as np
 import pytest
-from harness import ROOT, counts, report, tracetui
+from harness import ROOT, counts, report, report_facts, tracetui
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from simulated import Simulated
@@ -26,7 +26,6 @@ from tracetui.recording import blocks, span_cache, totals
 from tracetui.recording.blocks import BlockKind
 from tracetui.recording.reader import Recording
 from tracetui.recording.summary import BINS, Summary, summary_decoder
-from tracetui.views.json_report import report_facts
 
 
 def train(job, flushes, steps=10):
@@ -48,7 +47,7 @@ def hang(tmp_path_factory):
 def facts_of(path):
     recording = open_recordings([path], lambda share: None)
     recording.verify()
-    return report_facts(recording, running=False)
+    return report_facts(recording)
 
 
 def without_paths(facts):
@@ -196,7 +195,7 @@ def test_past_its_size_limit_a_recording_keeps_findings_totals_and_the_detail_ar
     job.after(0.25)
     noisy(900)
     recording = Recording(job.finish())
-    assert counts(report_facts(recording, False)) == [(46_500, 46_501)] * 2
+    assert counts(report_facts(recording)) == [(46_500, 46_501)] * 2
     assert [finding.id for finding in recording.roster.findings()] == [stall.id]
     assert recording.has_detail(stall.began - ev.SECOND, stall.raised)
     assert len(recording.spans(stall.began - ev.SECOND, stall.began)) > 100

@@ -8,7 +8,7 @@ import sys
 
 import msgspec
 import pytest
-from harness import ROOT, counts, report, tracetui, write_script
+from harness import ROOT, counts, report, report_facts, tracetui, write_script
 from msgspec import inspect
 from msgspec.structs import replace
 from simulated import Simulated
@@ -23,7 +23,6 @@ from tracetui.recording.blocks import BlockKind
 from tracetui.recording.reader import Recording
 from tracetui.recording.summary import Summary
 from tracetui.views.html_report.page import page as html_page
-from tracetui.views.json_report import report_facts
 
 NAMES_AND_OUR_OWN_WORDS = """
     Frame.file Frame.function Frame.harmless Source.file Source.harmless Party.worker Party.device
@@ -153,7 +152,7 @@ def test_each_kind_of_verdict_survives_without_the_jobs_text(tmp_path, monkeypat
     assert "LEAK" in unpacked(job.path) and "LEAK" not in unpacked(copy)
     if has_harmless_words:
         assert kind.replace("-", " ") in html_page(Recording(copy))
-    original, facts = (report_facts(Recording(path), False) for path in (job.path, copy))
+    original, facts = (report_facts(Recording(path)) for path in (job.path, copy))
     assert without_text(facts) == without_text(original)
     for full, kept in zip(original["findings"], facts["findings"]):
         if has_harmless_words and "LEAK" not in full["summary"]:

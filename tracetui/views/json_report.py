@@ -9,7 +9,6 @@ from tracetui.analysis.timing import Timing, Use
 from tracetui.events import types as ev
 from tracetui.model.layout import Lane
 from tracetui.model.roster import Roster
-from tracetui.recording.reader import Recording
 from tracetui.views.moment import Moment
 from tracetui.views.report_types import (
     FindingFacts,
@@ -119,10 +118,6 @@ def job_facts(roster: Roster, files: Iterable[Path]) -> JobFacts:
         "recordings": list(map(str, files)),
         "simulated": any(job.simulated for job in roster.jobs),
     }
-
-
-def report_facts(recording: Recording, running: bool) -> Report:
-    return moment_facts(Moment(recording, recording.end, running))
 
 
 def moment_facts(moment: Moment) -> Report:
