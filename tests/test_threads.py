@@ -15,7 +15,7 @@ from tracetui.collector.processes import pausing, procfs, stacks
 from tracetui.collector.processes.native import unwinding
 from tracetui.collector.source_code import Sources
 from tracetui.diagnosis import threads
-from tracetui.diagnosis.frames import left_the_loop
+from tracetui.diagnosis.branches import left_the_loop
 from tracetui.events import types as ev
 from tracetui.events.kinds import SiteKind, WaitKind
 

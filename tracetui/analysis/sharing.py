@@ -16,7 +16,8 @@ from tracetui.recording import blocks, summary, totals
 from tracetui.recording.blocks import Block, BlockKind, Damaged
 from tracetui.recording.reader import Recording
 
-_EVENT_KINDS = (BlockKind.NOTES, BlockKind.STACKS, BlockKind.GPUS, BlockKind.USAGE, BlockKind.SAMPLES)
+_COPIED_EVENT_KINDS = (BlockKind.NOTES, BlockKind.STACKS, BlockKind.GPUS, BlockKind.USAGE, BlockKind.SAMPLES)
+"""Listed, so that neither the job's output nor a new kind gets through."""
 _DECODERS: dict[BlockKind, msgspec.msgpack.Decoder[Any]] = {
     BlockKind.SUMMARY: summary.summary_decoder,
     BlockKind.TOTALS: totals.totals_decoder,
@@ -90,9 +91,9 @@ class _Copier:
             return stored
         if kind in _DECODERS:
             content = blocks.decode(_DECODERS[kind], blocks.unpack(stored))
-        elif kind in _EVENT_KINDS:
+        elif kind in _COPIED_EVENT_KINDS:
             events = blocks.decode_events(blocks.unpack(stored), self.inventory.unreadable.add)
-            events = [event for event in events if blocks.kind_of(event) in _EVENT_KINDS]
+            events = [event for event in events if blocks.kind_of(event) in _COPIED_EVENT_KINDS]
             content = self._redactor.events(events) if self._redactor else events
             items = len(content)
             self.inventory.add(content)

@@ -31,3 +31,13 @@ def on_other_sides(ours: Frame, theirs: Frame) -> bool:
 def share_a_loop(ours: Frames, theirs: Frames) -> bool:
     """Or a line, such as that of `fit`."""
     return any(a.line == b.line or a.loop_end == b.loop_end > 0 for a, b in list(in_same_function(ours, theirs))[-1:])
+
+
+def left_the_loop(own: Frames, waiting: Frames) -> bool:
+    """Whether a member is past the end of a loop that the others are still in, and no outer loop brings it back."""
+    outermost = next((frame for frame in reversed(waiting) if frame.loop_end), None)
+    return outermost is not None and any(
+        mine.line > outermost.loop_end
+        for mine in own
+        if (wording.base_name(mine.file), mine.function) == (wording.base_name(outermost.file), outermost.function)
+    )

@@ -1,4 +1,4 @@
-"""Choose the few frames that are worth citing, and compare two members' places in the source."""
+"""Choose the few frames that are worth citing."""
 
 from collections import Counter
 
@@ -27,13 +27,3 @@ def cited(site: Site) -> Frames:
 def places(site: Site) -> tuple[str, ...]:
     """Hosts may keep the same script in different folders."""
     return tuple(map(wording.place, site.frames))
-
-
-def left_the_loop(own: Frames, waiting: Frames) -> bool:
-    """Whether a member is past the end of a loop that the others are still in, and no outer loop brings it back."""
-    outermost = next((frame for frame in reversed(waiting) if frame.loop_end), None)
-    return outermost is not None and any(
-        mine.line > outermost.loop_end
-        for mine in own
-        if (wording.base_name(mine.file), mine.function) == (wording.base_name(outermost.file), outermost.function)
-    )

@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
 from tracetui.diagnosis import wording
-from tracetui.diagnosis.facts import Parting as Parting
+from tracetui.diagnosis.facts import Parting
 from tracetui.diagnosis.snapshot import Snapshot
 from tracetui.events import types as ev
 from tracetui.events.kinds import ActionKind, Fate

@@ -12,9 +12,7 @@ from tracetui.diagnosis.frames import cited
 from tracetui.diagnosis.losses import losses_in
 from tracetui.diagnosis.samples import bursts, hot_lines
 from tracetui.diagnosis.snapshot import Snapshot
-from tracetui.diagnosis.speed_facts import (
-    Culprit,
-)
+from tracetui.diagnosis.speed_facts import Culprit
 from tracetui.diagnosis.stretches import Course, Onset, Stretch
 from tracetui.diagnosis.thresholds import Bar
 from tracetui.events import types as ev
@@ -27,6 +25,8 @@ _CALLS = (SiteKind.CALL, SiteKind.SESSION, SiteKind.RUN)
 
 
 class Figures(TypedDict):
+    """The fields that every fact about speed has."""
+
     kind: FindingKind
     began: int
     cost: int

@@ -53,7 +53,7 @@ def nccl_stage(job: Snapshot, members: list[Member], unfinished: list[ev.Span]) 
 
 
 def _finished_in_nccl(job: Snapshot, members: list[Member]) -> list[ev.Site]:
-    done = {site for member in members for track in member.tracks for site in job.model.histories[track.id].first_done}
+    done = {site for member in members for site in job.sites_done(member)}
     sites = list(map(job.roster.site, done))
     inside_calls = (job.roster.site(inner) for site in sites for inner in site.copies)
     return [s for s in (*sites, *inside_calls) if s.implementation in (Implementation.NCCL, Implementation.XLA)]

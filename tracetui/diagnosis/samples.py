@@ -16,7 +16,7 @@ def bursts(job: Snapshot, workers: Iterable[str], phase: Phase, since: int = 0) 
 
 
 def hot_lines(sampled: list[ev.Samples], least_share: float) -> ev.Frames:
-    """The lines that the time went to, and then the callers of the first. None if all have less than that share."""
+    """The lines that the time went to, and then the callers of the first. Empty if all have less than that share."""
     by_line, by_stack = Counter[ev.Frame](), Counter[ev.Frames]()
     for stack in (stack for burst in sampled for stack in burst.stacks if stack.frames):
         by_line[stack.frames[0]] += stack.time

@@ -6,9 +6,9 @@ from dataclasses import dataclass
 from tracetui.diagnosis import branches, threads, wording
 from tracetui.diagnosis.current_stacks import current_samples
 from tracetui.diagnosis.facts import Fact
-from tracetui.diagnosis.frames import left_the_loop
 from tracetui.diagnosis.occupation import Occupation, Symptoms, occupation_of, symptoms_of
 from tracetui.diagnosis.prospects import is_at_work, is_stuck
+from tracetui.diagnosis.rules.lone import PART_OF_A_STEP
 from tracetui.diagnosis.snapshot import Snapshot
 from tracetui.diagnosis.threads import MAIN_THREAD
 from tracetui.events import types as ev
@@ -19,7 +19,6 @@ from tracetui.model.tasks import is_evaluator
 from tracetui_probes.frames import purpose_of
 
 _MAY_AWAIT_PEERS = (Kind.IN_COLLECTIVE, Kind.IN_TENSORFLOW, Kind.RUNNING_OP)
-_IN_EVERY_STEP = (Purpose.APPLYING_GRADIENTS, Purpose.BATCH_NORM, Purpose.FETCHING_BATCH)
 _SAVES = (Kind.SAVING_CHECKPOINT, Kind.SAVING_MODEL)
 
 
@@ -136,7 +135,7 @@ def _is_lone(job: Snapshot, waiting: list[Occupation], others: list[Occupation])
         return False
     thread = _main_thread(job, waiting[0].member)
     apart = branches.first_apart(tuple(frame for frame in thread.frames if frame.user), others[0].frames)
-    if _purpose(thread) in (Purpose.NONE, *_IN_EVERY_STEP) or not (apart and branches.branch_taken(*apart)):
+    if _purpose(thread) in PART_OF_A_STEP or not (apart and branches.branch_taken(*apart)):
         return False
     return branches.on_other_sides(*apart) or apart[1].line > max(apart[0].line, apart[0].loop_end)
 
@@ -186,7 +185,8 @@ def standstill(job: Snapshot, workers: list[Member], began: int) -> Wait | None:
         waiting=waiting,
         symptoms=symptoms_of(job, first.member),
         purposes={worker: purpose for worker, purpose in purposes.items() if purpose},
-        left_loop=bool(may_have_left) and left_the_loop(first.frames, _main_thread(job, waiting[0].member).frames),
+        left_loop=bool(may_have_left)
+        and branches.left_the_loop(first.frames, _main_thread(job, waiting[0].member).frames),
         is_starting=is_starting,
         is_lone=is_lone,
     )

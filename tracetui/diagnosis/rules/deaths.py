@@ -12,6 +12,7 @@ from tracetui.diagnosis.history import lost_a_peer
 from tracetui.diagnosis.rules import known_errors
 from tracetui.diagnosis.rules.memory import Leak, leak_of
 from tracetui.diagnosis.snapshot import Snapshot
+from tracetui.diagnosis.threads import MAIN_THREAD
 from tracetui.events import types as ev
 from tracetui.events.kinds import Fate, FindingKind, MilestoneKind, Severity, SiteKind
 from tracetui.model.member import CRASHES, Member
@@ -231,4 +232,4 @@ def _where_it_was(job: Snapshot, member: Member) -> ev.Frames:
     samples = job.model.stacks.get(member.id)
     if not samples or not member.exit or member.exit.t - samples[-1].t >= thresholds.RECENT_STACKS:
         return ()
-    return next((nearest(thread.frames) for thread in samples[-1].threads if thread.name == "MainThread"), ())
+    return next((nearest(thread.frames) for thread in samples[-1].threads if thread.name == MAIN_THREAD), ())

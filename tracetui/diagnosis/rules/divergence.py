@@ -7,9 +7,10 @@ from dataclasses import dataclass
 from itertools import combinations
 
 from tracetui.diagnosis import thresholds
+from tracetui.diagnosis.branches import left_the_loop
 from tracetui.diagnosis.differences import Difference, differences_of
 from tracetui.diagnosis.facts import CollectiveFact
-from tracetui.diagnosis.frames import left_the_loop, places
+from tracetui.diagnosis.frames import places
 from tracetui.diagnosis.rules.crossing import Crossed, Crossings
 from tracetui.diagnosis.snapshot import Snapshot, skips_of
 from tracetui.events.kinds import FindingKind, Implementation, Purpose, Severity

@@ -12,7 +12,7 @@ from tracetui.events.kinds import FindingKind, Purpose
 from tracetui.events.types import Frame, Span
 from tracetui.model.member import Member
 
-_PART_OF_A_STEP = (Purpose.NONE, Purpose.APPLYING_GRADIENTS, Purpose.BATCH_NORM, Purpose.FETCHING_BATCH)
+PART_OF_A_STEP = (Purpose.NONE, Purpose.APPLYING_GRADIENTS, Purpose.BATCH_NORM, Purpose.FETCHING_BATCH)
 
 
 @dataclass(kw_only=True)
@@ -28,7 +28,7 @@ class Lone(CollectiveFact):
 def _is_an_extra(job: Snapshot, spans: list[Span], peer: Member, missing: int) -> bool:
     """It is hidden, they have never run it, and a peer with as many steps has not left the loop early."""
     first = spans[0]
-    if job.site(first).purpose in _PART_OF_A_STEP or len(job.scope(spans)) > missing:
+    if job.site(first).purpose in PART_OF_A_STEP or len(job.scope(spans)) > missing:
         return False
     is_new = first.site not in job.model.histories[first.track].first_done
     return is_new and job.model.logged_steps(job.owner(first)) == job.model.logged_steps(peer)

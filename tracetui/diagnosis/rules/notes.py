@@ -85,8 +85,7 @@ def retracing(job: Snapshot) -> Iterator[Retracing]:
 def _calls_without_run(job: Snapshot, member: Member, since: int) -> bool:
     if not member.exit and job.now - since < thresholds.TIME_TO_PREPARE:
         return False
-    own = {site for track in member.tracks for site in job.model.histories[track.id].first_done}
-    calls = (job.model.calls[site] for site in own if job.roster.site(site).kind == SiteKind.CALL)
+    calls = (job.model.calls[site] for site in job.sites_done(member) if job.roster.site(site).kind == SiteKind.CALL)
     return max(calls, default=0) >= thresholds.CALLS_WITHOUT_RUN
 
 

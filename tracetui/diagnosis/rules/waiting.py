@@ -4,8 +4,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from tracetui.diagnosis import thresholds
+from tracetui.diagnosis.branches import left_the_loop
 from tracetui.diagnosis.facts import CollectiveFact
-from tracetui.diagnosis.frames import left_the_loop
 from tracetui.diagnosis.gpu_state import GpuTrouble, gpu_troubles
 from tracetui.diagnosis.occupation import Occupation, Symptoms, occupation_of, symptoms_of
 from tracetui.diagnosis.rules import transport

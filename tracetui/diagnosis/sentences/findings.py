@@ -18,6 +18,7 @@ from tracetui.diagnosis.sentences import (  # noqa: F401 (they register)
     nccl,
     notes,
     silent,
+    speed,
     startup,
     stuck_gpu,
     waiting,

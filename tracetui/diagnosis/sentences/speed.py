@@ -21,7 +21,7 @@ from tracetui.model.timeline import State
 
 _MOST_GAIN = 10
 """Beyond this, what is left of a step is too little to measure."""
-_CALLBACK = "Move that Python out of the step, or write it in TensorFlow's ops."
+_CALLBACK = "TensorFlow runs that Python meanwhile. Move that Python out of the step, or write it in TensorFlow's ops."
 _BETWEEN_HOSTS = "Check the network between the hosts, and what else uses it."
 _SLOWDOWNS = {
     State.COMPUTE: (
@@ -151,7 +151,7 @@ def _straggler(fact: Straggler, say: Narrator) -> Words:
             f"Its host queues the work in time, and the GPU takes longer over it. {_throttling(fact.gpus) or otherwise}"
         )
     elif fact.is_sampled:
-        advice = f"TensorFlow runs that Python meanwhile. {_CALLBACK}"
+        advice = _CALLBACK
     return _words(fact, say, f"{who} longer over the step{_at(fact)}, and the others wait", "arrives last", advice)
 
 
@@ -159,6 +159,6 @@ def _straggler(fact: Straggler, say: Narrator) -> Words:
 def _slowdown(fact: Slowdown, say: Narrator) -> Words:
     what, advice = _SLOWDOWNS[fact.grew]
     if fact.is_sampled:
-        advice = f"TensorFlow runs that Python meanwhile. {_CALLBACK}"
+        advice = _CALLBACK
     cause = f"{_workers(fact, 'spends', 'spend')} {wording.duration(fact.by)} more of it on {what}{_at(fact)}"
     return _words(fact, say, cause, f"spends longer on {what}", _throttling(fact.gpus) or advice)
