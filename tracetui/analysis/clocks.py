@@ -61,7 +61,7 @@ def _parts(rows: Rows) -> _Parts:
     return {span.key: span for span in map(ev.Span._make, done.tolist())}
 
 
-class _Opening:
+class _FirstCollectives:
     """A recording's first collectives, and what they show of the run that it is from."""
 
     def __init__(self, recording: Recording, claimant: Claimant) -> None:
@@ -82,7 +82,7 @@ class _Opening:
     def needs_everyone(self, span: ev.Span) -> bool:
         return self.roster.site(span.site).kind in _NEEDS_EVERYONE
 
-    def got_further_than(self, other: _Opening) -> bool:
+    def got_further_than(self, other: _FirstCollectives) -> bool:
         """Whether it did something that takes every worker, and in which the other had no part."""
         if not (other.is_whole and other.trains):
             return False
@@ -108,14 +108,14 @@ def _in_step(pairs: list[tuple[ev.Span, ev.Span]]) -> bool:
     return impossible <= len(batches) // 4  # a clock may have been set once or twice
 
 
-def _are_of_two_runs(ours: _Opening, theirs: _Opening) -> bool:
+def _are_of_two_runs(ours: _FirstCollectives, theirs: _FirstCollectives) -> bool:
     shared = [(span, theirs.done[key]) for key, span in ours.done.items() if key in theirs.done]
     if not _in_step([pair for pair in shared if ours.needs_everyone(pair[0])][:_COMPARED]):
         return True
     return ours.got_further_than(theirs) or theirs.got_further_than(ours)
 
 
-def _compare(ours: _Opening, theirs: _Opening) -> Offset | None:
+def _compare(ours: _FirstCollectives, theirs: _FirstCollectives) -> Offset | None:
     """The offset, if the two ran together: members leave a collective together, and start-up roughly so."""
     if ours.claimant.shares_a_task(theirs.claimant) or ours.claimant.is_scheduled_apart(theirs.claimant):
         return None
@@ -177,29 +177,29 @@ def _follow_drift(recording: Recording, references: list[Recording], start: Offs
 
 def align(recordings: Sequence[Recording], claimants: Sequence[Claimant]) -> list[Alignment]:
     """Sets each claimant's offset and doubt too."""
-    openings = list(map(_Opening, recordings, claimants))
+    firsts = list(map(_FirstCollectives, recordings, claimants))
     by_clock: dict[object, list[int]] = defaultdict(list)
     for index, recording in enumerate(recordings):
         by_clock[tuple((job.host, job.booted) for job in recording.roster.jobs)].append(index)
     reference = max(
         by_clock.values(),
-        key=lambda files: max((len(openings[i].done), bool(claimants[i].claim.formed)) for i in files),
+        key=lambda files: max((len(firsts[i].done), bool(claimants[i].claim.formed)) for i in files),
     )
     alignments = [Alignment(Offset(0, 0))] * len(recordings)
     for files in by_clock.values():
         if files is reference:
             continue
-        candidates = [found for i in files for j in reference if (found := _compare(openings[i], openings[j]))]
+        candidates = [found for i in files for j in reference if (found := _compare(firsts[i], firsts[j]))]
         offset, uncertainty = _likeliest(candidates) if candidates else (0, _START_UP_SPREAD)
         start = Offset(offset if abs(offset) > uncertainty else 0, uncertainty)
         for index in files:
-            own, claimant = openings[index], claimants[index]
+            own, claimant = firsts[index], claimants[index]
             alignments[index] = Alignment(start)
             if candidates:
                 alignments[index] = _follow_drift(recordings[index], [recordings[j] for j in reference], start)
             claimant.offset = start.offset
             claimant.heard += alignments[index].at(claimant.heard)
-            possible = [openings[j] for j in reference if not _are_of_two_runs(own, openings[j])]
+            possible = [firsts[j] for j in reference if not _are_of_two_runs(own, firsts[j])]
             if not candidates and any(not (own.done and other.done) for other in possible):
                 claimant.doubt = MOST_SKEW  # it took part in nothing that would show its clock
     return alignments

@@ -75,13 +75,13 @@ def _explains(parting: Parting, fact: Fact, job: Snapshot) -> bool:
     if deed.kind == ActionKind.SIGNALLED:
         times = member.actions[deed.kind, deed.frames[:1], deed.number][-1].count
         is_recent = is_fresh or fact.began - deed.t < thresholds.SAME_INCIDENT
-        return is_recent and times <= thresholds.FEW_SIGNALS and _has_left_the_course(member.worker, fact, job)
+        return is_recent and times <= thresholds.FEW_SIGNALS and _is_the_odd_one_out(member.worker, fact, job)
     # A worker that resumes further on also finishes sooner.
     left_the_loop = isinstance(fact, Absent | Ended) or (isinstance(fact, Divergence) and fact.past_loop)
     return deed.kind == ActionKind.RESTORED and (is_fresh or left_the_loop)
 
 
-def _has_left_the_course(worker: str, fact: Fact, job: Snapshot) -> bool:
+def _is_the_odd_one_out(worker: str, fact: Fact, job: Snapshot) -> bool:
     if isinstance(fact, Absent):
         return worker in fact.occupations
     if isinstance(fact, Ended):

@@ -13,7 +13,7 @@ from tracetui.diagnosis.losses import losses_in
 from tracetui.diagnosis.samples import bursts, hot_lines
 from tracetui.diagnosis.snapshot import Snapshot
 from tracetui.diagnosis.speed_facts import Culprit
-from tracetui.diagnosis.stretches import Course, Onset, Stretch
+from tracetui.diagnosis.stretches import Onset, Stretch, WindowSeries
 from tracetui.diagnosis.thresholds import Bar
 from tracetui.events import types as ev
 from tracetui.events.kinds import FindingKind, Phase, SiteKind
@@ -48,7 +48,7 @@ class Inquiry:
     def __init__(self, job: Snapshot) -> None:
         self.job = job
         self.lanes, self.windows = job.model.pace.lanes, job.model.pace.windows
-        self.course = Course(job.model.pace, job.model.notes_cleared)
+        self.series = WindowSeries(job.model.pace, job.model.notes_cleared)
         self.losses = [losses_in(window, job.roster) for window in self.windows]
         self.told = job.model.costly_notes
 
@@ -75,27 +75,27 @@ class Inquiry:
         if not sums:
             return np.zeros(len(self.windows))
         idle = np.array([1 - sampled.computing / max(sampled.time, 1) for sampled in sums])
-        latest = np.searchsorted([sampled.t for sampled in sums], self.course.ended) - 1
+        latest = np.searchsorted([sampled.t for sampled in sums], self.series.ended) - 1
         return np.asarray(self.outside(state) * idle[latest.clip(0)])
 
     def stands(self, kind: FindingKind) -> bool:
         return kind in self.told and self.told[kind].cleared is None
 
     def find(self, kind: FindingKind, loss: Floats, bar: Bar = thresholds.COSTLY) -> Found | None:
-        course, told = self.course, self.told.get(kind)
-        stretch = course.stretch(loss, bar, told)
+        series, told = self.series, self.told.get(kind)
+        stretch = series.stretch(loss, bar, told)
         if stretch is None:
             return None
-        among = course.first_free(told), stretch.windows.stop
-        onset = course.onset(loss, *among)
-        if onset and not course.stands_out(loss, onset, *among):
+        among = series.first_free(told), stretch.windows.stop
+        onset = series.onset(loss, *among)
+        if onset and not series.stands_out(loss, onset, *among):
             onset = None
-        if onset and abs(course.window_at(onset.t) - stretch.windows.start) <= 1 and not self.stands(kind):
-            stretch = course.since(loss, onset.t) or stretch
+        if onset and abs(series.window_at(onset.t) - stretch.windows.start) <= 1 and not self.stands(kind):
+            stretch = series.since(loss, onset.t) or stretch
         return self.found(kind, stretch, onset)
 
     def found(self, kind: FindingKind, stretch: Stretch, onset: Onset | None) -> Found:
-        elapsed, steps = stretch.ended - stretch.began, self.course.steps_between(stretch.began, stretch.ended)
+        elapsed, steps = stretch.ended - stretch.began, self.series.steps_between(stretch.began, stretch.ended)
         cost = round(min(stretch.cost, elapsed))
         if onset and onset.t <= stretch.began:  # no remedy is known to make a step faster than it was before
             cost = min(cost, max(round(elapsed - onset.before * steps), 0))

@@ -38,7 +38,7 @@ def _without_peak(loss: Floats) -> Floats:
     return np.asarray(np.minimum(loss, np.sort(loss)[-2]))
 
 
-class Course:
+class WindowSeries:
     """The windows of a job so far. A `loss` has what one cause cost in each."""
 
     def __init__(self, pace: Pace, notes_cleared: Mapping[FindingKind, int]) -> None:
@@ -73,7 +73,7 @@ class Course:
         else:
             began = self.ended[first] - self._lasted(loss, first, slice(first, None))
         found = self.since(loss, int(began))
-        return found if found and self.clears(loss, found, bar) else None
+        return found if found and self.is_costly_enough(loss, found, bar) else None
 
     def since(self, loss: Floats, began: int) -> Stretch | None:
         """None once the cause is over."""
@@ -96,7 +96,7 @@ class Course:
         usual = max(np.median(shares[among]), shares[window], thresholds.STILL_COSTLY)
         return max(round(self.durations[window] * shares[window] / usual), 1)
 
-    def clears(self, loss: Floats, stretch: Stretch, bar: Bar) -> bool:
+    def is_costly_enough(self, loss: Floats, stretch: Stretch, bar: Bar) -> bool:
         own, durations = loss[stretch.windows], self.durations[stretch.windows]
         if np.count_nonzero(own >= bar.share * durations) < thresholds.COSTLY_WINDOWS:
             return False

@@ -44,7 +44,7 @@ _RUNS_OP = re.compile(r"^tensorflow::.*::(Do)?Compute$")
 _MAKES_INPUT = re.compile(r"^tensorflow::data::.*::GetNext")
 _FETCHES_INPUT = re.compile(r"^tensorflow::data::IteratorGetNext\w*Op::")
 _TENSORFLOWS_THREAD = "tf_"
-_PLUMBING = re.compile(r"^(0x|_*(absl|std|nsync|pybind11|gnu_cxx)::|Absl|gpr_)|::DatasetBaseIterator::")
+_IN_EVERY_WAIT = re.compile(r"^(0x|_*(absl|std|nsync|pybind11|gnu_cxx)::|Absl|gpr_)|::DatasetBaseIterator::")
 INTERPRETER = re.compile(r"/(lib)?python[\d.]*t?(\.so[\d.]*)?$")
 NO_THREAD = ev.Thread(0, "", ())
 C_LIBRARY = re.compile(r"/lib(c|pthread)[.-][^/]*$")
@@ -75,7 +75,7 @@ def below_own_code(thread: ev.Thread) -> ev.Frames:
 def telling_native_frames(frames: ev.Frames) -> ev.Frames:
     """The innermost few, without those that every wait has."""
     native = takewhile(lambda frame: is_native(frame) and not INTERPRETER.search(frame.file), frames)
-    telling = (frame for frame in native if not (_PLUMBING.search(frame.function) or C_LIBRARY.search(frame.file)))
+    telling = (frame for frame in native if not (_IN_EVERY_WAIT.search(frame.function) or C_LIBRARY.search(frame.file)))
     return tuple(telling)[: thresholds.NATIVE_FRAMES]
 
 

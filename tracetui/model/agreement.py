@@ -117,11 +117,13 @@ class Mirror:
         """One that says no more than its neighbours, if there is one."""
         old = self.in_order()[:-_LATEST_MOMENTS]
         threes = zip(old, old[1:], old[2:])
-        dull = next((b for a, b, c in threes if a.apart == b.apart == c.apart and not b.batches), old[len(old) // 2])
-        del self.moments[*dull.first.moment, dull.first.last]
+        redundant = next(
+            (b for a, b, c in threes if a.apart == b.apart == c.apart and not b.batches), old[len(old) // 2]
+        )
+        del self.moments[*redundant.first.moment, redundant.first.last]
 
 
-class Spoilt(NamedTuple):
+class NonFinite(NamedTuple):
     """A weight that is no longer finite."""
 
     finite: ev.Reading | None
@@ -136,7 +138,7 @@ class Copies:
 
     variables: dict[int, ev.Variable] = field(default_factory=dict)
     latest: ev.Reading | None = None
-    spoilt: dict[int, Spoilt] = field(default_factory=dict)
+    non_finite: dict[int, NonFinite] = field(default_factory=dict)
     empty_batches: deque[ev.EmptyBatch] = field(default_factory=lambda: deque(maxlen=_MOST_EMPTY_BATCHES))
     _sound: dict[int, tuple[ev.Reading, int]] = field(default_factory=dict)
     """By variable, its last sound reading, and how many infinities it held on purpose then."""
@@ -146,12 +148,12 @@ class Copies:
         for digest in reading.digests:
             before, masked = self._sound.get(digest.number, (None, digest.infinite))
             # A mask is made with its infinities, or is assigned them. Only a step's own are an overflow.
-            overflowed = digest.infinite > masked and (digest.number in self.spoilt or not reading.altered)
+            overflowed = digest.infinite > masked and (digest.number in self.non_finite or not reading.altered)
             if not (digest.nan or overflowed):
                 self._sound[digest.number] = reading, digest.infinite
-                self.spoilt.pop(digest.number, None)
+                self.non_finite.pop(digest.number, None)
             elif digest.weight and (before or reading.altered):  # what begins as NaN may be a placeholder
-                self.spoilt.setdefault(digest.number, Spoilt(before, reading, digest.nan))
+                self.non_finite.setdefault(digest.number, NonFinite(before, reading, digest.nan))
 
 
 class Agreement:
@@ -174,7 +176,7 @@ class Agreement:
         if isinstance(event, ev.Variable):
             copies.variables[event.number] = event
         elif isinstance(event, ev.EmptyBatch):
-            if not copies.spoilt:  # later ones would push out the one that matters
+            if not copies.non_finite:  # later ones would push out the one that matters
                 copies.empty_batches.append(event)
         else:
             copies.add(event)

@@ -107,7 +107,7 @@ def state_of(site: ev.Site, flags: int) -> State:
     return State(_STATE_OF_LAYER[layers[-1]])
 
 
-class Collectives(NamedTuple):
+class CollectiveParts(NamedTuple):
     """One entry for each replica's part in a collective."""
 
     rows: Ints
@@ -169,7 +169,7 @@ def collective_keys(rows: Ints) -> Ints:
     return rows[:, ev.GROUP] * 0x5851F42D4C957F2D + rows[:, ev.REPEAT] * 0x2545F4914F6CDD1D + rows[:, ev.INSTANCE]
 
 
-def collectives(rows: Ints, roster: Roster, now: int) -> Collectives:
+def collectives(rows: Ints, roster: Roster, now: int) -> CollectiveParts:
     rows = pick(rows, (rows[:, ev.GROUP] != 0) & (rows[:, ev.STATUS] != ev.SKIPPED))
     rows[rows[:, ev.STATUS] >= ev.GPU_BEHIND, ev.BEGIN] = now  # it is yet to arrive
     keys = collective_keys(rows)
@@ -190,7 +190,7 @@ def collectives(rows: Ints, roster: Roster, now: int) -> Collectives:
         by_host = np.isin(rows[:, ev.TRACK], list(gpus)) & (rows[:, ev.START] >= rows[:, ev.BEGIN])
         known = np.bincount(collective[by_host], minlength=len(present))[collective] == 0
         known |= short & (rows[:, ev.STATUS] != ev.DONE)  # whatever its GPU does, it waits for those who never came
-    return Collectives(rows, collective, np.where(known, ready, rows[:, ev.BEGIN]), end, last & known, known)
+    return CollectiveParts(rows, collective, np.where(known, ready, rows[:, ev.BEGIN]), end, last & known, known)
 
 
 def _estimated_layers(calls: Ints, roster: Roster, cell: float) -> list[Ints]:

@@ -137,7 +137,7 @@ def _small_collectives(ask: Inquiry) -> Slow | None:
         **found.figures,
         culprits=ask.all_at(ask.workers, by_lines.most_common(1)[0][0]),
         count=len(ask.workers),
-        per_step=count / ask.course.steps[found.stretch.windows].sum(),
+        per_step=count / ask.series.steps[found.stretch.windows].sum(),
     )
 
 
@@ -145,8 +145,8 @@ def _straggler(ask: Inquiry) -> Slow | None:
     bar = thresholds.GPU_STRAGGLER if ask.on_gpus else thresholds.CPU_STRAGGLER
     lateness = np.array([losses.lateness for losses in ask.losses])
     told = ask.told.get(FindingKind.STRAGGLER)
-    first = ask.course.window_at(told.cleared or told.began) if told else 0
-    excess = (lateness - bar.share * ask.course.durations[:, None])[first:][::-1].cumsum(axis=0)
+    first = ask.series.window_at(told.cleared or told.began) if told else 0
+    excess = (lateness - bar.share * ask.series.durations[:, None])[first:][::-1].cumsum(axis=0)
     if not len(excess):
         return None
     worst = int((excess[-1] if ask.stands(FindingKind.STRAGGLER) else excess.max(axis=0)).argmax())
@@ -190,20 +190,20 @@ def _whole_workers(ask: Inquiry, lanes: list[Lane]) -> list[Lane]:
 
 def _slowdown(ask: Inquiry, causes: list[Slow]) -> Slow | None:
     """One that no other note tells of."""
-    course, kind = ask.course, FindingKind.SLOWDOWN
-    free, stop = course.first_free(ask.told.get(kind)), len(ask.windows)
-    within = course.durations - np.array([sum(losses.outside.values()) for losses in ask.losses])
+    series, kind = ask.series, FindingKind.SLOWDOWN
+    free, stop = series.first_free(ask.told.get(kind)), len(ask.windows)
+    within = series.durations - np.array([sum(losses.outside.values()) for losses in ask.losses])
     stands = ask.stands(kind)
-    onset = course.onset_at(ask.told[kind].began, 0, stop) if stands else course.onset(within, free, stop)
+    onset = series.onset_at(ask.told[kind].began, 0, stop) if stands else series.onset(within, free, stop)
     if onset is None or any(cause.onset and abs(cause.onset.t - onset.t) < thresholds.OVER_AFTER for cause in causes):
         return None
-    split = max(course.window_at(onset.t), 1)
+    split = max(series.window_at(onset.t), 1)
     earlier = slice(min(free, split - 1), split)
-    loss = within - within[earlier].sum() / course.steps[earlier].sum() * course.steps
-    stretch = course.since(loss, onset.t)
+    loss = within - within[earlier].sum() / series.steps[earlier].sum() * series.steps
+    stretch = series.since(loss, onset.t)
     if stretch is None or not (stands or _is_lasting(ask, loss, stretch)):
         return None
-    found = ask.found(kind, stretch, course.onset_at(onset.t, free, stretch.windows.stop))
+    found = ask.found(kind, stretch, series.onset_at(onset.t, free, stretch.windows.stop))
     growth = {
         name: _per_step(ask, stretch.windows, states) - _per_step(ask, earlier, states)
         for name, states in _WITHIN_STEPS.items()
@@ -227,11 +227,11 @@ def _is_lasting(ask: Inquiry, loss: Floats, stretch: Stretch) -> bool:
     """A function that was traced again is also slow in its next call, which is for the note on retracing."""
     if ask.outside(State.TRACING)[stretch.windows].sum() > thresholds.STILL_COSTLY * stretch.cost:
         return False
-    return any(ask.course.clears(loss, stretch, bar) for bar in thresholds.SLOWDOWNS)
+    return any(ask.series.is_costly_enough(loss, stretch, bar) for bar in thresholds.SLOWDOWNS)
 
 
 def _per_step(ask: Inquiry, windows: slice, states: list[State]) -> Floats:
-    return np.asarray(sum(ask.spent(windows, state) for state in states) / ask.course.steps[windows].sum())
+    return np.asarray(sum(ask.spent(windows, state) for state in states) / ask.series.steps[windows].sum())
 
 
 def _collective_lines(ask: Inquiry, stretch: Stretch) -> ev.Frames:

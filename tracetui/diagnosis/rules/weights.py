@@ -50,13 +50,13 @@ class VariablesDiffer(Silent):
 def not_finite(job: Snapshot) -> Iterator[NotFinite]:
     agreement = job.model.agreement
     for mirror in agreement.mirrors:
-        spoilt = {member: own for member in mirror.members if (own := agreement.copies[member.id].spoilt)}
-        if not spoilt:
+        non_finite = {member: own for member in mirror.members if (own := agreement.copies[member.id].non_finite)}
+        if not non_finite:
             continue
         # An all-reduce spreads it at once, so the worker that looked soonest knows best.
-        first = min((one for own in spoilt.values() for one in own.values()), key=lambda one: one.found.step)
+        first = min((one for own in non_finite.values() for one in own.values()), key=lambda one: one.found.step)
         process, since, until = first.found.process, first.finite.step if first.finite else None, first.found.step
-        own = agreement.copies[process].spoilt
+        own = agreement.copies[process].non_finite
         yield NotFinite(
             kind=FindingKind.NOT_FINITE,
             began=first.found.t,
@@ -65,7 +65,7 @@ def not_finite(job: Snapshot) -> Iterator[NotFinite]:
             nan=any(one.nan for one in own.values() if one.found is first.found),
             finite_after=since,
             found_after=until,
-            workers=sorted((member.worker for member in spoilt), key=natural),
+            workers=sorted((member.worker for member in non_finite), key=natural),
             frames=(first.finite or first.found).frames,
             empty_batches={
                 member.worker: empty
@@ -76,7 +76,7 @@ def not_finite(job: Snapshot) -> Iterator[NotFinite]:
         )
 
 
-class _Course(NamedTuple):
+class _Disagreement(NamedTuple):
     """Of one variable whose copies differ now."""
 
     number: int
@@ -86,7 +86,7 @@ class _Course(NamedTuple):
     """Every comparison since then."""
 
 
-def _course_of(number: int, mirror: Mirror, moments: list[Moment]) -> _Course | None:
+def _disagreement_of(number: int, mirror: Mirror, moments: list[Moment]) -> _Disagreement | None:
     """None if its copies agree, or are meant to part for a while."""
     known = [moment for moment in moments if number in moment.apart or moment.readers(number) == len(mirror.members)]
     apart = list(takewhile(lambda moment: number in moment.apart, reversed(known)))[::-1]
@@ -97,7 +97,7 @@ def _course_of(number: int, mirror: Mirror, moments: list[Moment]) -> _Course | 
     # One reunion of weights whose gradients are shared may be the chief's copy, sent out after a first step.
     if digest.averaged or reunions > digest.reduced:
         return None
-    return _Course(number, digest, earlier[-1] if earlier else None, apart)
+    return _Disagreement(number, digest, earlier[-1] if earlier else None, apart)
 
 
 def _ended_well(job: Snapshot, member: Member) -> bool:
@@ -106,17 +106,21 @@ def _ended_well(job: Snapshot, member: Member) -> bool:
     return is_over and not member.error(Fate.UNCAUGHT)
 
 
-def _is_sure(job: Snapshot, mirror: Mirror, course: _Course) -> bool:
+def _is_sure(job: Snapshot, mirror: Mirror, disagreement: _Disagreement) -> bool:
     """Workers that are not seen to share gradients may be going to average their weights."""
-    first, latest = course.apart[0].first, course.apart[-1].first
-    if course.digest.reduced and len(course.apart) >= thresholds.READINGS_APART:
+    first, latest = disagreement.apart[0].first, disagreement.apart[-1].first
+    if disagreement.digest.reduced and len(disagreement.apart) >= thresholds.READINGS_APART:
         return True
     if latest.step - first.step >= thresholds.LOCAL_STEPS and latest.t - first.t >= thresholds.LOCAL_TIME:
         return True
     if not all(_ended_well(job, member) for member in mirror.members):
         return False
     finals = (job.model.agreement.copies[member.id].latest for member in mirror.members)
-    return course.digest.reduced or latest.last or not any(final and final.last and final.altered for final in finals)
+    return (
+        disagreement.digest.reduced
+        or latest.last
+        or not any(final and final.last and final.altered for final in finals)
+    )
 
 
 def _sides(job: Snapshot, moment: Moment, number: int) -> list[list[Lane]]:
@@ -136,16 +140,17 @@ def _sides(job: Snapshot, moment: Moment, number: int) -> list[list[Lane]]:
 def variables_differ(job: Snapshot) -> Iterator[VariablesDiffer]:
     for mirror in job.model.agreement.mirrors:
         moments = mirror.in_order() if mirror.ever_apart else []
-        courses = list(filter(None, (_course_of(number, mirror, moments) for number in sorted(mirror.ever_apart))))
-        faulty = [course for course in courses if course.digest.weight]
+        found = (_disagreement_of(number, mirror, moments) for number in sorted(mirror.ever_apart))
+        disagreements = list(filter(None, found))
+        faulty = [one for one in disagreements if one.digest.weight]
         # Other state may be each replica's own. A frozen layer is not, and only a restore could have changed it.
-        if not faulty and (others := [course for course in courses if not course.digest.scalar]):
-            faulty = [course for course in others if restored_by_some(job, _drift(mirror, course, others, []))]
-        if faulty := [course for course in faulty if _is_sure(job, mirror, course)]:
-            yield _differing(job, mirror, faulty, [course for course in courses if course.digest.scalar])
+        if not faulty and (others := [one for one in disagreements if not one.digest.scalar]):
+            faulty = [one for one in others if restored_by_some(job, _drift(mirror, one, others, []))]
+        if faulty := [one for one in faulty if _is_sure(job, mirror, one)]:
+            yield _differing(job, mirror, faulty, [one for one in disagreements if one.digest.scalar])
 
 
-def _drift(mirror: Mirror, first: _Course, faulty: list[_Course], scalars: list[_Course]) -> Drift:
+def _drift(mirror: Mirror, first: _Disagreement, faulty: list[_Disagreement], scalars: list[_Disagreement]) -> Drift:
     """A scalar that parted later than the weights only follows from them."""
     found = first.apart[0]
     return Drift(
@@ -153,7 +158,7 @@ def _drift(mirror: Mirror, first: _Course, faulty: list[_Course], scalars: list[
         since=first.agreed.t if first.agreed else 0,
         until=found.t,
         has_stepped=found.first.moment[0] > (first.agreed.first.moment[0] if first.agreed else 0),
-        weights=[course.number for course in faulty],
+        weights=[one.number for one in faulty],
         scalars=[one.number for one in scalars if not one.digest.weight and one.apart[0].t <= found.t],
         read=set(found.sides),
         unshared=first.digest.unshared,
@@ -161,15 +166,17 @@ def _drift(mirror: Mirror, first: _Course, faulty: list[_Course], scalars: list[
     )
 
 
-def _differing(job: Snapshot, mirror: Mirror, faulty: list[_Course], scalars: list[_Course]) -> VariablesDiffer:
-    first = min(faulty, key=lambda course: course.apart[0].t)
+def _differing(
+    job: Snapshot, mirror: Mirror, faulty: list[_Disagreement], scalars: list[_Disagreement]
+) -> VariablesDiffer:
+    first = min(faulty, key=lambda one: one.apart[0].t)
     found, latest = first.apart[0], first.apart[-1]
     process = min(mirror.members, key=lambda member: natural(member.worker)).id
     return VariablesDiffer(
         kind=FindingKind.VARIABLES_DIFFER,
         began=found.t,
         scope=frozenset(member.id for member in mirror.members),
-        variables=[job.model.agreement.variable(process, course.number) for course in faulty],
+        variables=[job.model.agreement.variable(process, one.number) for one in faulty],
         compared=max(sum(sides[0].digest.weight for sides in latest.sides.values()), len(faulty)),
         agreed_after=first.agreed.first.step if first.agreed else None,
         found_after=found.first.step,

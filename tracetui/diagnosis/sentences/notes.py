@@ -34,7 +34,7 @@ def _retracing(fact: Retracing, say: Narrator) -> Words:
     site, took = fact.site, wording.duration(fact.cost)
     summary = f"{site.name} was traced {fact.times:,} times{wording.at(site.frames)}, and all but the first took {took}"
     return Words(
-        f"{summary}. {speed.price(fact, 'at least ')}" if fact.steps >= 1 else summary,
+        f"{summary}. {speed.cost_and_gain(fact, 'at least ')}" if fact.steps >= 1 else summary,
         "Make the tf.function once, pass it tensors and not Python numbers, and keep shapes fixed or give it an "
         "input_signature.",
         [say.party(worker, "retraces", cited(site)) for worker in fact.workers],

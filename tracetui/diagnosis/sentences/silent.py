@@ -16,7 +16,7 @@ from tracetui.events.types import LEFT_OUT
 from tracetui_probes.silent import FIRST_LOCAL
 
 _UNNAMED = ("", "Variable", "variable", LEFT_OUT)
-_SPOILT_SINCE = "The copies do not come together again by themselves, so start again from a checkpoint from before."
+_START_AGAIN = "The copies do not come together again by themselves, so start again from a checkpoint from before."
 _SAME_UPDATE = (
     "Everything between the all-reduce and the update must be the same on every replica. Clip, add noise and decide "
     "to skip from all-reduced values alone, and use one learning rate."
@@ -69,16 +69,16 @@ def _not_finite(fact: NotFinite, say: Narrator) -> Words:
     when = _when(fact.finite_after, fact.found_after)
     summary = f"the weights are no longer finite: {_names(fact.variables, say)} became {what} {when}"
     evidence = [f"So far, that was seen on {wording.listed(fact.workers)}."]
-    spoilt = [say.party(worker, f"trains weights that are {what}", nearest(fact.frames)) for worker in fact.workers]
+    non_finite = [say.party(worker, f"trains weights that are {what}", nearest(fact.frames)) for worker in fact.workers]
     if fact.finite_after is None:
         advice = "They were so when they were restored or assigned. Start from an earlier checkpoint."
-        return Words(summary, advice, spoilt, (), evidence)
+        return Words(summary, advice, non_finite, (), evidence)
     if not fact.empty_batches:
         advice = (
             "Go back to a checkpoint from before that. Look in those steps for inputs that are not finite, a log of or "
             "a division by zero, or too high a learning rate. tf.debugging.enable_check_numerics() names the first op."
         )
-        return Words(summary, advice, spoilt, (), evidence)
+        return Words(summary, advice, non_finite, (), evidence)
     empty = next(iter(fact.empty_batches.values()))
     culprits = [
         say.party(worker, f"had an empty batch in step {own.step + 1:,}", nearest(own.frames))
@@ -90,7 +90,7 @@ def _not_finite(fact: NotFinite, say: Narrator) -> Words:
         "A mean over no examples is NaN, and the all-reduce spreads it. Divide sums by the global batch size, as "
         "tf.nn.compute_average_loss does, or batch with drop_remainder=True.",
         culprits,
-        [party for party in spoilt if party.worker not in fact.empty_batches],
+        [party for party in non_finite if party.worker not in fact.empty_batches],
         evidence,
     )
 
@@ -137,10 +137,10 @@ def _variables_differ(fact: VariablesDiffer, say: Narrator) -> Words:
         doers, peers = history.doers(cause.parting, say), history.peers(cause.parting, say)
         if has_majority and {lane.worker for lane in blamed} == cause.parting.peers.keys():
             doers, peers = peers, doers
-        return Words(summary, f"{history.ADVICE[cause.parting.kind]} {_SPOILT_SINCE}", doers, peers, evidence)
+        return Words(summary, f"{history.ADVICE[cause.parting.kind]} {_START_AGAIN}", doers, peers, evidence)
     frames = nearest((*(cause.action.frames[:2] if cause.action else ()), *fact.frames))
     culprits = [say.party(lane if lane.device else lane.worker, "has other weights", frames) for lane in blamed]
-    return Words(summary, f"{_ADVICE[cause.reason]} {_SPOILT_SINCE}", culprits, (), evidence)
+    return Words(summary, f"{_ADVICE[cause.reason]} {_START_AGAIN}", culprits, (), evidence)
 
 
 @words_for.register

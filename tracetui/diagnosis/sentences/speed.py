@@ -42,7 +42,7 @@ def gain(fact: Costly) -> str:
     return f"{factor:.1f} times as fast" if factor >= 1.15 else f"{factor - 1:.0%} faster"
 
 
-def price(fact: Costly, how_nearly: str = "") -> str:
+def cost_and_gain(fact: Costly, how_nearly: str = "") -> str:
     each = wording.duration(fact.cost / fact.steps)
     return f"It costs {how_nearly}{each} a step. Without it the job would run {how_nearly}{gain(fact)}"
 
@@ -71,7 +71,7 @@ def _at(fact: Slow) -> str:
 
 
 def _words(fact: Slow, say: Narrator, cause: str, doing: str, advice: str, how_nearly: str = "") -> Words:
-    summary = f"{cause}. {price(fact, how_nearly)}"
+    summary = f"{cause}. {cost_and_gain(fact, how_nearly)}"
     if fact.onset:
         summary = f"{_since(fact.onset, say)}, because {summary}"
     return Words(summary, advice, [say.party(lane, doing, frames) for lane, frames in fact.culprits])
