@@ -257,6 +257,7 @@ def test_one_that_came_after_a_timeout_is_blamed_whichever_host_reports_first(jo
         arrival = began + 7 * SECOND if worker == 1 else began
         end = arrival + 3 * SECOND
         job.engine.add_spans([(worker + 1, REDUCE, GROUP, job.instance, 0, arrival, arrival, end, ev.FAILED)])
-        job.add(ev.Milestone(t=end, process=worker + 1, name="aborted", detail="DEADLINE_EXCEEDED: late"))
+        detail = "UNAVAILABLE: its peers have gone" if worker == 1 else "DEADLINE_EXCEEDED: late"
+        job.add(ev.Milestone(t=end, process=worker + 1, name="aborted", detail=detail))
     (finding,) = job.after(3)
     assert (finding.kind, blamed(finding)) == ("absent-member", ["worker:1"])

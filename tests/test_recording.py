@@ -269,3 +269,16 @@ tracetui.cli.app.main()
 """
     done = subprocess.run([sys.executable, "-c", source, "report", hang], capture_output=True, text=True)
     assert (done.returncode, done.stderr, "STALL" in done.stdout) == (1, "", True)
+
+
+def test_a_merge_names_each_file_that_is_damaged_at_the_same_byte(tmp_path):
+    paths = []
+    for worker in range(2):
+        job = Simulated(tmp_path / f"{worker}.ttrace", local=[worker], host=f"node-{worker}")
+        train(job, 3)
+        content = job.finish().read_bytes()
+        job.path.write_bytes(content.replace(blocks.FILE_HEADER, blocks.FILE_HEADER + b"junk", 1))
+        paths.append(job.path)
+    assert report(*paths)["damage"] == [
+        "at byte 12: 0.ttrace: 4 bytes are unreadable; 1.ttrace: 4 bytes are unreadable"
+    ]

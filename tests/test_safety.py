@@ -8,21 +8,26 @@ import signal
 import stat
 import subprocess
 import sys
+import threading
 from contextlib import ExitStack, closing
 from types import SimpleNamespace
+from unittest.mock import Mock
 
 import pytest
-from harness import STAND_IN, TRACETUI, write_script
+from harness import ROOT, STAND_IN, TRACETUI, write_script
 from test_sharing import unpacked
 from test_spool import small_spool, warning
 
-from tracetui.collector.processes import stacks
+from tracetui.collector import pacing
+from tracetui.collector.processes import pausing, stacks
 from tracetui.collector.processes.last_messages import LastMessages, wait_for_last_messages
+from tracetui.recording import store
 from tracetui.recording.blocks import BlockKind
-from tracetui_probes import heap
+from tracetui_probes import connection, heap, relay
 from tracetui_probes.hooks import profiler
 from tracetui_probes.messages import MessageFilter
 from tracetui_probes.relay import Relay
+from tracetui_probes.silent import batches, variables
 from tracetui_probes.spool import Spool, create_files
 
 
@@ -103,6 +108,72 @@ def test_the_job_waits_30_s_at_most_for_a_profiler_of_ours_that_never_stops(monk
         slept.clear()
         wait()
         assert sum(slept) == pytest.approx(30, abs=0.1)
+
+
+def test_the_pages_figures_are_the_limits_that_other_tests_show_to_work():
+    page = " ".join((ROOT / "docs/safety.md").read_text().split())
+    for claim in (
+        f"Queues {store.MOST_QUEUED_BYTES >> 20} MiB",
+        f"for up to {pausing.LONGEST_PAUSE_S:g} s",
+        f"native code every {pacing.CALM_TICK_S:g} s",
+        f"copies up to {variables.SMALL_BYTES >> 10} KiB of each",
+        f"up to {batches._MOST_GPU_BYTES >> 10} KiB of an early step's argument",
+    ):
+        assert claim in page
+
+
+def test_messages_are_relayed_every_tenth_of_a_second(monkeypatch):
+    calls, own = [], connection.CollectorConnection()
+    own.spool = Mock()
+
+    def wait_for_request(milliseconds):
+        calls.append(milliseconds)
+        return len(calls) > 4
+
+    monkeypatch.setattr(connection.unpatched, "poll", lambda: Mock(poll=wait_for_request))
+    monkeypatch.setattr(connection.native_log, "poll", lambda: calls.append("relayed"))
+    own._serve_collector(Mock(is_still_ours=lambda: False))
+    assert calls == [100, "relayed", 100, "relayed", 100]
+
+
+def test_the_job_waits_a_second_for_a_stuck_stderr_and_only_once(monkeypatch):
+    slept = []
+    monkeypatch.setattr(relay, "time", SimpleNamespace(monotonic=lambda: sum(slept)))
+    monkeypatch.setattr(relay, "unpatched", Mock(sleep=slept.append, allocate_lock=threading.Lock))  # no writer runs
+    with small_spool() as (ours, _, write):
+        own = Relay(ours, MessageFilter(), 2, lambda: 0)
+        write(warning(1))
+        own.flush()
+        own.finish()
+    assert sum(slept) == pytest.approx(1, abs=0.01)
+
+
+@pytest.mark.tensorflow
+def test_only_a_small_variable_outlives_its_model_and_only_until_the_next(jobs):
+    source = """
+        import gc, weakref
+        from setups import *
+        import tensorflow as tf
+
+        strategy = two_replicas()
+
+        def train_a_model():
+            with strategy.scope():
+                weights = [tf.Variable(tf.ones(size)) for size in (16_384, 16_385)]
+            for _ in range(3):
+                strategy.run(lambda: [weight.assign_add(tf.ones(weight.shape)) for weight in weights])
+            return [weakref.ref(weight.values[0].handle) for weight in weights]
+
+        def alive(resources):
+            gc.collect()
+            return [resource() is not None for resource in resources]
+
+        first = train_a_model()
+        print(alive(first))
+        train_a_model()
+        print(alive(first))
+    """
+    assert jobs.complete(source).stdout == "[True, False]\n[False, False]\n"
 
 
 def test_the_spool_holds_42_mib_that_are_unread():

@@ -90,12 +90,14 @@ def test_the_users_own_collective_log_and_a_fatal_message_get_through(jobs):
         import tensorflow as tf
         os.dup2(shown, 2)
         all_reduce_step(two_replicas())()
+        next(iter(tf.data.Dataset.range(1)))
         wait_for("go")
         with tf.Graph().as_default():
             tf.compat.v1.Session().run(tf.raw_ops.Abort(error_msg="the last words"))
     """
-    env = {"TF_CPP_VMODULE": "collective_ops=1"}
+    env = {"TF_CPP_VMODULE": "collective_ops=1,iterator_ops=1"}
     run = jobs.trace(source, env=env)
+    run.wait(lambda: "IteratorGetNextOp exit" in run.stderr)  # of level 3, which tracetui reads
     run.wait(lambda: run.stderr.count("ExecuteAsync done") == 2)
     run.tell("go")
     assert run.finish() == -signal.SIGABRT
@@ -121,7 +123,8 @@ def test_a_fatal_message_reaches_a_pipe_that_closes_with_its_process_while_the_c
     run.collector().suspend()
     run.tell("stopped")
     run.wait((jobs.folder / "closed").exists)
-    assert (jobs.folder / "piped").read_text().count("the last words") == 1
+    (logged,) = re.findall(r"^F0000 00:00:(\S+) .*the last words", (jobs.folder / "piped").read_text(), re.M)
+    assert (jobs.folder / "closed").stat().st_mtime - float(logged) > 0.3
 
 
 def test_last_words_go_to_a_stderr_that_the_collector_never_saw_in_the_living_process(jobs):

@@ -44,5 +44,7 @@ def open_recordings(paths: Sequence[Path], progress: Callable[[float], None]) ->
     merged.files = files
     for recording in recordings:
         recording.verify()
-        merged.damage |= {offset: f"{recording.path.name}: {what}" for offset, what in recording.damage.items()}
+        for offset, what in recording.damage.items():
+            in_other_files = f"{merged.damage[offset]}; " if offset in merged.damage else ""
+            merged.damage[offset] = f"{in_other_files}{recording.path.name}: {what}"
     return merged

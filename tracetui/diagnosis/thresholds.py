@@ -1,4 +1,4 @@
-"""Every number that a verdict depends on, with its reason. Times are in microseconds."""
+"""The numbers that the rules decide by, each with its reason. Times are in microseconds."""
 
 from typing import NamedTuple
 

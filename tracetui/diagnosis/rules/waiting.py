@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from operator import attrgetter
 
 from tracetui.diagnosis import thresholds
 from tracetui.diagnosis.branches import left_the_loop
@@ -194,15 +195,15 @@ def _leaderless(job: Snapshot, spans: list[Span]) -> Leaderless | None:
 def failed_collective(job: Snapshot) -> Iterator[CollectiveFact]:
     """The first collective that ended in an error, such as a timeout. No other works after it."""
     for collective in job.failed:
-        failed = next((span for span in collective.spans if span.status == ev.FAILED), None)
+        # Spans are in the order in which their hosts reported, so the first may be that of a latecomer.
+        failures = (span for span in collective.spans if span.status == ev.FAILED)
+        failed = min(failures, key=attrgetter("end"), default=None)
         if not failed or job.told_to_end(failed.end) or job.progress.collective > failed.end + thresholds.SETTLED:
             continue
         abort = job.owner(failed).milestones.get(MilestoneKind.ABORTED)
         if abort is None or abort.detail.startswith(_HARMLESS):
             continue
-        # Spans are in the order in which their hosts reported, so `failed` may be that of a latecomer.
-        given_up = min(span.end for span in collective.spans if span.status == ev.FAILED)
-        on_time = [span for span in collective.spans if span.begin <= given_up]
+        on_time = [span for span in collective.spans if span.begin <= failed.end]
         if not abort.detail.startswith(_GAVE_UP_WAITING):
             fact = CollectiveFact(
                 kind=FindingKind.COLLECTIVE_FAILED, severity=Severity.FAILURE, **job.about(collective.spans)
