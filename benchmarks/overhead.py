@@ -10,7 +10,7 @@ import tempfile
 
 from benchmarks.running import TRACED, WITH_UI, Workload, cpu_seconds, median_and_interval, own_processes
 
-STEADY_S, WARM_UP_RUNS, STEADY_RUNS = 3, 4, 4
+STEADY_S, WARM_UP_RUNS, STEADY_RUNS = 4, 3, 4
 BLOCK_S = 0.05
 # name: workload, workers, mode, seconds of taking turns
 JOBS = {
@@ -62,11 +62,12 @@ def measure(name):
         return median_and_interval([ours / plain - 1 + more for ours, plain in zip(times[state], times["off"])])
 
     step = f"{statistics.median(wall['off']) * 1000:.3g} ms"
-    cells = name, step, added(cpu, "on", beside), f"{beside:.2%}", added(cpu, "log"), added(wall, "on")
+    probes = f"{statistics.median(ours - log for ours, log in zip(cpu['on'], cpu['log'])) * 1e6:.0f} µs"
+    cells = name, step, added(cpu, "on", beside), f"{beside:.2%}", added(cpu, "log"), probes, added(wall, "on")
     print(f"| {' | '.join(cells)} |", flush=True)
 
 
 def main(names=()):
-    print("| Job | Step | CPU added | Of that, beside the steps | Floor: the log alone | Step time added |")
+    print("| Job | Step | CPU added | Of that, beside the steps | Floor: the log alone | Probes | Step time added |")
     for name in names or JOBS:
         measure(name)

@@ -25,7 +25,7 @@ BUSY_SPANS_PER_SECOND = 1000
 FIRST_SPANS = 5000
 """These are always kept."""
 SAMPLE_SPANS = 32
-SHORTEST_PERIOD, LONGEST_PERIOD, PERIOD_PER_SPAN = 400_000, 4_000_000, 10_000
+SHORTEST_PERIOD, LONGEST_PERIOD, PERIOD_PER_SPAN = 400_000, 8_000_000, 20_000
 """From one sample to the next. A call with many spans is sampled more rarely."""
 LONGEST_CALL = 250_000
 """The log of a call is held back until it ends, or is this old."""
