@@ -4,6 +4,7 @@ import ctypes
 import fcntl
 import mmap
 import os
+import re
 import struct
 from contextlib import suppress
 from pathlib import Path
@@ -152,6 +153,13 @@ def reaped_exit_code(pidfd: int) -> int | None:
         if mask & _PIDFD_INFO_EXIT:
             return os.waitstatus_to_exitcode(status)
     return None
+
+
+def lacks_handler(pid: int, number: int) -> bool:
+    """False where the kernel does not say, as under gVisor."""
+    status = b" ".join(of_thread(pid, pid, "status"))
+    caught = re.search(rb"SigCgt: ([0-9a-f]+)", status)
+    return caught is not None and not int(caught[1], 16) >> (number - 1) & 1
 
 
 def signal_thread(pid: int, thread: int, number: int) -> None:

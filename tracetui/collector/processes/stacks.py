@@ -204,10 +204,12 @@ def _from_inside(probe: ProbeConnection, dumps: int) -> str:
     os.ftruncate(dumps, 0)  # or it would grow until `ulimit -f` stopped it
     os.lseek(dumps, 0, os.SEEK_SET)
     for by_signal in (False, True):
-        if by_signal:
-            procfs.signal_thread(probe.pid, probe.standby_thread, probe.hello.stack_signal)
-        else:
+        if not by_signal:
             probe.ask(WANT_STACKS)
+        elif procfs.lacks_handler(probe.pid, probe.hello.stack_signal):
+            break  # the signal would kill it, as once Python has shut down
+        else:
+            procfs.signal_thread(probe.pid, probe.standby_thread, probe.hello.stack_signal)
         text, grew = b"", time.monotonic()
         # A signal's answer has no end mark. It is whole once it stops growing, which on a busy host is slow to show.
         while time.monotonic() - grew < (_PAUSE_IN_ANSWER_S if text and by_signal else _ANSWER_S):
