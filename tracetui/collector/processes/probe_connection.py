@@ -2,7 +2,9 @@
 
 import os
 import socket
+import threading
 from contextlib import suppress
+from typing import BinaryIO
 
 from msgspec import Struct
 
@@ -44,7 +46,8 @@ class ProbeConnection:
         roster: Roster,
         caller_stderr: str,
     ) -> None:
-        self.stacks, *spool_files = descriptors
+        """It keeps none of the descriptors, which stay the caller's to close."""
+        stacks, *spool_files = descriptors
         self.pid = pid
         self.connection = connection
         self.hello = hello
@@ -56,11 +59,9 @@ class ProbeConnection:
         self.standby_thread = 0
         """0 while the process has none, as in a forked child that has done nothing that is traced."""
         self._lost = self._streams_watched = 0
-        try:
-            self._spool = Spool(spool_files)
-        finally:
-            for file in spool_files:
-                os.close(file)
+        self._spool = Spool(spool_files)
+        self._stacks: int | None = os.dup(stacks)
+        self._closing = threading.Lock()
         self._reader = SpoolReader(self._spool)
         self.last_messages = LastMessages(pid, self._spool, caller_stderr)
 
@@ -89,6 +90,13 @@ class ProbeConnection:
         with suppress(OSError):
             self.connection.send(request, socket.MSG_DONTWAIT)
 
+    def open_stacks(self) -> BinaryIO:
+        """The file that the process dumps them to. A dump's thread may ask after `close`, when its number is free."""
+        with self._closing:
+            if self._stacks is None:
+                raise ProcessLookupError(self.pid)
+            return open(os.dup(self._stacks), "rb")
+
     def close(self, now: int) -> None:
         self._take_waiting_stderr()
         self.last_messages.print()
@@ -98,7 +106,10 @@ class ProbeConnection:
         self._thinner.feed(b"", now, is_last=True)
         self.parser.spans.cut(now)
         self._spool.close()
-        os.close(self.stacks)
+        with self._closing:
+            if self._stacks is not None:
+                os.close(self._stacks)
+            self._stacks = None
 
     def _take_waiting_stderr(self) -> None:
         """A process's end may be seen before what it last sent."""

@@ -97,14 +97,23 @@ class ProcessRegistry:
             self._selector.unregister(connection)
             connection.close()
             self.check(pid)
-        elif message[:1] == protocol.TASK:
+            return
+        try:
+            self._take_message(pid, connection, message, descriptors)
+        finally:
+            for descriptor in descriptors:
+                os.close(descriptor)
+
+    def _take_message(self, pid: int, connection: socket.socket, message: bytes, descriptors: list[int]) -> None:
+        """A descriptor that is taken off the list stays open."""
+        if message[:1] == protocol.TASK:
             self.tf_config = message[1:]
             self.adopt(pid, task=task_of(message[1:]))
         elif message[:1] == protocol.HELLO and len(descriptors) > 1:
             with tolerating(msgspec.DecodeError, OSError):
                 self._attach(pid, connection, msgspec.json.decode(message[1:], type=Hello), descriptors)
         elif message == protocol.NEW_STDERR and len(descriptors) == 1 and pid in self.probes:
-            self.probes[pid].last_messages.note_stderr(*descriptors)
+            self.probes[pid].last_messages.note_stderr(descriptors.pop())
         else:
             self._on_request(message)
 

@@ -227,7 +227,7 @@ def _python_stacks(pid: int, probe: ProbeConnection | None) -> StackDump:
     dump = with_py_spy(pid)
     if dump.threads or probe is None or not probe.standby_thread:
         return dump
-    with tolerating(OSError), open(os.dup(probe.stacks), "rb") as dumps:
+    with tolerating(OSError), probe.open_stacks() as dumps:
         if threads := parse_dump(_from_inside(probe, dumps.fileno())):
             return StackDump(threads, "in-process", f"These stacks come from inside the process: {dump.problem}")
     return dump
