@@ -43,7 +43,7 @@ class Lifetime:
         """Take the supervisor's next message. False if it is gone."""
         try:
             word, *numbers = self.channel.recv(256).split()
-        except BlockingIOError:
+        except BlockingIOError, ConnectionResetError:  # a reset is reported once, and before what was last sent
             return True
         except OSError, ValueError:
             self.supervised = False

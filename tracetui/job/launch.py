@@ -69,6 +69,8 @@ class CollectorProcess:
         self._channel.settimeout(patience)
         try:
             return self._channel.recv(256).decode().split()
+        except ConnectionResetError:  # it is reported once, and before what was last sent
+            return self.hear(patience)
         except OSError:
             return []
 

@@ -114,6 +114,7 @@ class ProbeConnection:
     def _take_waiting_stderr(self) -> None:
         """A process's end may be seen before what it last sent."""
         with suppress(OSError):
+            self.connection.getsockopt(socket.SOL_SOCKET, socket.SO_ERROR)  # clears the reset of an unread request
             while paths := socket.recv_fds(self.connection, len(protocol.NEW_STDERR), 1)[1]:
                 self.last_messages.note_stderr(*paths)
 

@@ -89,7 +89,7 @@ class ProcessRegistry:
     def _receive(self, connection: socket.socket, pid: int) -> None:
         try:
             message, descriptors, _, _ = socket.recv_fds(connection, _MOST_MESSAGE_BYTES, 1 + MOST_FILES)
-        except BlockingIOError:
+        except BlockingIOError, ConnectionResetError:  # a reset is reported once, and before what was last sent
             return
         except OSError:
             message, descriptors = b"", []
