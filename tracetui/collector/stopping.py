@@ -57,8 +57,9 @@ class Stopper:
         if not self._verdicts.blocked:
             return set()  # it may need its peers, to save before it ends
         blamed = {party.worker for finding in filter(ev.stands, roster.findings()) for party in finding.culprits}
-        here = (roster.members[monitor.id] for monitor in self._registry.living.values())
-        members = [m for m in here if m.id in model.stacks and lacks_native_frames(model.stacks[m.id][-1])]
+        # An idle fork is no member until it has given its stacks.
+        dumped = [monitor.id for monitor in self._registry.living.values() if monitor.id in model.stacks]
+        members = [roster.members[process] for process in dumped if lacks_native_frames(model.stacks[process][-1])]
         members.sort(key=lambda member: member.worker not in blamed)
         left = [model.usage[member.id].memory_left or 0 for member in members if member.id in model.usage]
         most = min(min(left, default=0) // stacks.NATIVE_MEMORY, thresholds.MOST_NATIVE_STACKS)
@@ -122,9 +123,8 @@ class Stopper:
                 self._alerts.say(f"{delay}. The job may yet stop by itself. To end it now, press Ctrl-C once more.")
 
     def _in_debugger(self) -> bool:
-        threads = (
-            thread for samples in self._engine.model.stacks.values() for s in list(samples)[-1:] for thread in s.threads
-        )
+        stacks_of, exited = self._engine.model.stacks, self._engine.roster.exited
+        threads = (thread for process in stacks_of.keys() - exited.keys() for thread in stacks_of[process][-1].threads)
         return any(frame.file.endswith("/bdb.py") for thread in threads for frame in thread.frames)
 
     def _what_delays(self, interrupted_at: int) -> str:
