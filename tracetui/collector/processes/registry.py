@@ -121,6 +121,8 @@ class ProcessRegistry:
         monitor = self.living.get(pid)
         if monitor is None:
             monitor = self.living[pid] = ProcessMonitor(pid, self.host, self._known_ancestor(pid))
+            if pid in self._reaped and monitor.living():
+                del self._reaped[pid]  # that was an earlier process with this pid
             if monitor.pidfd is not None:
                 self._selector.register(monitor.pidfd, selectors.EVENT_READ, partial(self.check, pid))
         process = ev.Process(t=ev.now(), process=monitor.id, host=self.host, pid=pid, parent=monitor.parent, task=task)
