@@ -53,9 +53,8 @@ class OutputFile:
         excess = os.fstat(self._file.fileno()).st_size - self._file.tell() - 16 * MOST_BYTES_A_READ
         if excess > 0:
             self._file.seek(excess, os.SEEK_CUR)
-            lines.append(
-                f"[{excess:,} bytes came too fast to record; {os.path.basename(self._path)} has them]".encode()
-            )
+            name = os.path.basename(self._path)
+            lines.append(os.fsencode(f"[{excess:,} bytes came too fast to record; {name} has them]"))
         *whole, rest = (self._unfinished + self._file.read(-1 if last else MOST_BYTES_A_READ)).split(b"\n")
         lines += whole
         if lines or not rest:

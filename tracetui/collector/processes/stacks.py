@@ -189,7 +189,8 @@ def parse_dump(text: str) -> list[tuple[int, str, list[Place]]]:
     """faulthandler's, which lists the main thread last."""
 
     def unescaped(name: str) -> str:
-        return re.sub(r"\\(x[0-9a-f]{2}|u[0-9a-f]{4}|U000[0-9a-f]{5})", lambda m: chr(int(m[1][1:], 16)), name)
+        text = re.sub(r"\\(x[0-9a-f]{2}|u[0-9a-f]{4}|U000[0-9a-f]{5})", lambda m: chr(int(m[1][1:], 16)), name)
+        return text.encode(errors="replace").decode()  # as the probes write a name that is not UTF-8
 
     threads = {
         int(identity, 16): [(unescaped(path), int(line), unescaped(name)) for path, line, name in _FRAME.findall(body)]
