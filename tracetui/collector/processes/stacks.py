@@ -39,7 +39,12 @@ NATIVE_MEMORY = 2 << 30
 MOST_FRAMES = 200
 _MOST_NATIVE_THREADS = 16
 _NATIVE = "py-spy --native"
-_OWN_THREADS = "_stand_by", "_sample"
+_OWN_THREADS = (
+    ("/tracetui_probes/connection.py", "_stand_by"),
+    ("/tracetui_probes/sampling.py", "_sample"),
+    ("/tracetui_probes/silent/readings.py", "_read"),
+)
+"""Where each begins. They are left out."""
 _VERSION_PATIENCE_S = 0.5
 _PAUSE_IN_ANSWER_S = 0.1
 _ANSWER_S = 0.3
@@ -66,6 +71,11 @@ class _SpyThread(msgspec.Struct):
     os_thread_id: int | None = None
     active: bool = False
     owns_gil: bool = True
+
+
+def _begins_own_thread(place: Place) -> bool:
+    path, _, function = place
+    return any(path.endswith(file) and function.rpartition(".")[2] == name for file, name in _OWN_THREADS)
 
 
 class StackDump(NamedTuple):
@@ -100,7 +110,7 @@ class StackDump(NamedTuple):
         threads, others = [], dict(self.measured)
         for identity, name, places in self.threads:
             measured = others.pop(self.kernel_ids.get(identity, 0), None) or ev.Thread(identity, name, ())
-            if not any(function.endswith(_OWN_THREADS) and "tracetui_probes" in path for path, _, function in places):
+            if not any(map(_begins_own_thread, places)):
                 frames = tuple(resolved(*place) for place in places[:MOST_FRAMES])
                 frames = frames if self.method == _NATIVE else measured.frames + frames
                 native = identity in self.without_gil
