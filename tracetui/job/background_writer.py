@@ -1,10 +1,11 @@
-"""Write to a stream that may block, without ever blocking the collector."""
+"""Write to a stream that may block, without ever blocking the caller."""
 
 import os
-import select
 import threading
 from contextlib import suppress
 from queue import SimpleQueue
+
+from tracetui.job.streams import write_all
 
 MOST_QUEUED_BYTES = 64 << 20
 
@@ -12,7 +13,7 @@ MOST_QUEUED_BYTES = 64 << 20
 class BackgroundWriter:
     def __init__(self, descriptor: int) -> None:
         """It owns the descriptor."""
-        self.descriptor = descriptor
+        self._descriptor = descriptor
         self._queue: SimpleQueue[bytes] = SimpleQueue()
         self._queued = self._written = 0
         self._thread = threading.Thread(target=self._run, daemon=True)
@@ -28,12 +29,8 @@ class BackgroundWriter:
         self._thread.join(patience)
 
     def _run(self) -> None:
-        writable = select.poll()
-        writable.register(self.descriptor, select.POLLOUT)
         while data := self._queue.get():
-            length = len(data)
             with suppress(OSError):
-                while data and writable.poll():  # the job may have made it non-blocking
-                    data = data[os.write(self.descriptor, data) :]
-            self._written += length
-        os.close(self.descriptor)
+                write_all(self._descriptor, data)
+            self._written += len(data)
+        os.close(self._descriptor)

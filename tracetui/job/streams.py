@@ -52,7 +52,9 @@ def write_all(descriptor: int, data: bytes) -> None:
         try:
             data = data[unpatched.write(descriptor, data) :]
         except BlockingIOError:  # whoever shares it may have made it non-blocking
-            select.select([], [descriptor], [])
+            writable = select.poll()  # unlike select, it takes a descriptor past 1023
+            writable.register(descriptor, select.POLLOUT)
+            writable.poll()
 
 
 class StderrRelay:
