@@ -76,14 +76,18 @@ def test_a_job_that_never_trains_counts_its_calls(tmp_path):
     assert (figures.steps, figures.are_training_steps, figures.goodput, figures.step_p50) == (10, False, None, None)
 
 
-def one_call(plan, lines, failed=False):
+def one_call(plan, lines, failed=False, killed=False):
     """The rows of a call from T0 to T0 + 1000, in which TensorFlow logs these lines."""
     parser = parser_for(lambda event: None)
     sites = declare("Site", id=1, kind="all-reduce", size=2, traced=True, frames=[])
     sites += declare("Site", id=2, kind="graph-input", traced=True, frames=[])
     sites += declare("Site", id=3, kind="call", devices=["CPU:0", "CPU:1"], frames=[], plan=plan)
     enter = b"\x1eE %d 1 3 CPU:0 1 100 1 CPU:1 1 100 1\n" % T0
-    parser.feed(sites + enter + b"".join(lines) + b"\x1eL %d 1 %d\n" % (T0 + 1000, failed), T0)
+    parser.feed(sites + enter + b"".join(lines), T0)
+    if killed:
+        parser.spans.cut(T0 + 1000)
+    else:
+        parser.feed(b"\x1eL %d 1 %d\n" % (T0 + 1000, failed), T0)
     assert parser.unreadable == 0
     return [ev.Span(*row) for row in parser.spans.rows if not row[ev.GROUP] and row[ev.FLAGS] & ev.TIMING]
 
@@ -113,3 +117,8 @@ def test_fetches_that_overlap_are_one_wait(fetches):
     lines = sorted(line for begin, end in fetches for line in fetch(begin, end))
     waits = one_call(CallPlan(input_site=2), lines)
     assert sum(span.end - span.begin for span in waits) == len({t for bounds in fetches for t in range(*bounds)})
+
+
+def test_a_wait_for_input_lasts_until_its_process_is_killed():
+    (wait,) = one_call(CallPlan(input_site=2), fetch(10, 2000)[:1], killed=True)
+    assert (wait.begin, wait.end, wait.status) == (T0 + 10, T0 + 1000, ev.CUT)

@@ -84,8 +84,12 @@ class CallContents:
         if self._open_fetches <= self.python_fetches:
             self._end_wait(t)
 
-    def _end_wait(self, t: int) -> None:
-        self._rows += self._wait_rows(t, ev.DONE)
+    def cut(self, t: int) -> None:
+        """The process has ended."""
+        self._end_wait(t, ev.CUT)
+
+    def _end_wait(self, t: int, status: int = ev.DONE) -> None:
+        self._rows += self._wait_rows(t, status)
         self._wait = None
 
     def _wait_rows(self, end: int, status: int) -> list[ev.Row]:

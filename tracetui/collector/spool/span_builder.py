@@ -273,6 +273,7 @@ class SpanBuilder:
     def cut(self, t: int) -> None:
         """The process has ended."""
         self.close_ops(t, ev.CUT)
+        self.calls.cut(t)
         for thread, stack in self._threads.items():
             self.rows += [row for entered in stack for row in self._rows_of(entered, thread, t, ev.CUT)]
         self.forget()
