@@ -24,6 +24,7 @@ from tracetui_probes.frames import other_threads_frames
 from tracetui_probes.heap import heap
 from tracetui_probes.libc import Descriptor, libc, memory_file, out_of_the_way
 from tracetui_probes.native_log import native_log
+from tracetui_probes.own_threads import start_without_signals
 from tracetui_probes.spool import Spool, Stream, create_files
 from tracetui_probes.stack_dump import dump_stacks
 
@@ -135,7 +136,7 @@ class CollectorConnection:
                 if connection := self._unserved:
                     native_log.resume(self.stream)
                     self._unserved = None
-                    self._start_standby_thread(connection)
+                    start_without_signals(self._stand_by, connection)
 
     def _declare(self, line: bytes) -> None:
         if self.connected:
@@ -163,7 +164,7 @@ class CollectorConnection:
                 if not self.forked:
                     raise
                 if native_log.is_diverted:
-                    self._start_standby_thread(None)
+                    start_without_signals(self._stand_by, None)
                 return
             faulthandler.register(_STACK_SIGNAL, self._stacks.number)
             self.connected = True
@@ -172,7 +173,7 @@ class CollectorConnection:
             native_log.pause()
             self._unserved, self._starting = connection, _thread.RLock()
         else:
-            self._start_standby_thread(connection)
+            start_without_signals(self._stand_by, connection)
 
     def _say_hello(self, connection: Descriptor, files: list[int]) -> None:
         hello = {
@@ -183,15 +184,6 @@ class CollectorConnection:
             "stack_signal": _STACK_SIGNAL,
         }
         _send(connection, protocol.HELLO + _encode(hello), [self._stacks.number, *files])
-
-    def _start_standby_thread(self, connection: Descriptor | None) -> None:
-        """Unknown to `threading`, since a script may join every thread that is listed there."""
-        mask = signal.pthread_sigmask(signal.SIG_BLOCK, [])
-        try:
-            signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())  # they are the job's, from the start
-            unpatched.start_new_thread(self._stand_by, (connection,))
-        finally:
-            signal.pthread_sigmask(signal.SIG_SETMASK, mask)
 
     def _after_fork(self) -> None:
         self.connected, self.forked = False, True

@@ -77,7 +77,7 @@ class Collector:
         self._ports: Future[dict[str, PortState]] | None = None
         self._suspects: dict[int, str] = {}
         self._began = ev.now()
-        self._due: dict[Callable[[int], object], int] = {}
+        self._ran_at: dict[Callable[[int], object], int] = {}
         self._unsettled_at = 0
         self._engine.add(describe_job(settings, self._registry.host, self._began))
 
@@ -89,7 +89,7 @@ class Collector:
                     key.data()
             before, now = now, ev.now()
             if abs(now - before) > 2 * SECOND:  # we were stopped, or the clock was set
-                self._unsettled_at, self._due = now, {}
+                self._unsettled_at, self._ran_at = now, {}
             behind = self._registry.read(now)
             self._every(_VITALS, self._check_processes, now)
             self._every(_USAGE, self._read_usage, now)
@@ -99,8 +99,8 @@ class Collector:
         self._finish()
 
     def _every(self, period: int, task: Callable[[int], object], now: int) -> None:
-        if now - self._due.get(task, 0) >= period:
-            self._due[task] = now
+        if now - self._ran_at.get(task, 0) >= period:
+            self._ran_at[task] = now
             task(now)
 
     def _pause(self, now: int) -> float:
@@ -197,7 +197,7 @@ class Collector:
         self._registry.close()
         with tolerating(Exception):
             self._profiling.close()
-        if not roster.limitations and not any(member.process.traced for member in roster.members.values()):
+        if not roster.limitations and not roster.is_traced:
             self._engine.add(ev.Limitation(t=now, text=_NOTHING_TRACED))
         self._engine.add(*self._nccl_logs.read(roster, now))
         self._read_output(now, last=True)

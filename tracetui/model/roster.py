@@ -47,6 +47,11 @@ class Roster:
     def layout(self) -> Layout:
         return Layout(self.members)
 
+    @property
+    def is_traced(self) -> bool:
+        """Whether any process has had the probes."""
+        return any(member.process.traced for member in self.members.values())
+
     def is_last_cluster(self, cluster: dict[str, str]) -> bool:
         """A hub has one object for equal specs, which spares it comparing thousands of tasks for each."""
         return cluster is self.last_cluster or cluster == self.last_cluster

@@ -129,7 +129,7 @@ def health(moment: Moment) -> Health:
         return Health(Condition.FINISHED, f"{ended}. {_no_fault(moment)}")
     if moment.is_latest and not moment.running:
         return Health(Condition.CUT_SHORT, "No fault had been found when the recording broke off.")
-    return _while_stepping(moment) if moment.leader.steps else _before_any_step(moment, _is_traced(roster))
+    return _while_stepping(moment) if moment.leader.steps else _before_any_step(moment, roster.is_traced)
 
 
 def condition(moment: Moment) -> Condition:
@@ -139,12 +139,8 @@ def condition(moment: Moment) -> Condition:
     return health(moment).condition
 
 
-def _is_traced(roster: Roster) -> bool:
-    return any(member.process.traced for member in roster.members.values())
-
-
 def _bad_end(roster: Roster, ended: str) -> Health | None:
-    if not _is_traced(roster):
+    if not roster.is_traced:
         return Health(Condition.NOT_TRACED, f"{ended}. None of its processes was seen to import TensorFlow.")
     if roster.ending:
         return Health(Condition.STOPPED, f"{ended} after it was told to end: {roster.ending.reason}.")

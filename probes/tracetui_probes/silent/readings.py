@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import binascii
 import itertools
-import signal
 import time
 from collections import deque
 from collections.abc import Sequence
@@ -12,6 +11,7 @@ from typing import Any, Callable
 
 from tracetui_probes import unpatched
 from tracetui_probes.connection import collector
+from tracetui_probes.own_threads import start_without_signals
 from tracetui_probes.patching import probe_failed
 from tracetui_probes.silent import tensors
 from tracetui_probes.silent.batches import Batch
@@ -78,14 +78,8 @@ class _GpuReader:
 
     def add(self, reading: _Reading) -> None:
         self.pending.append(reading)
-        if not self._running.acquire(False):
-            return
-        mask = signal.pthread_sigmask(signal.SIG_BLOCK, [])
-        try:
-            signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())  # they are the job's
-            unpatched.start_new_thread(self._read, ())
-        finally:
-            signal.pthread_sigmask(signal.SIG_SETMASK, mask)
+        if self._running.acquire(False):
+            start_without_signals(self._read)
 
     def _read(self) -> None:
         while True:

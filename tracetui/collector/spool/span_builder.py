@@ -164,26 +164,16 @@ class SpanBuilder:
         activity, flags = entered.activity, entered.activity.flags
         if activity.kind in _MAY_OVERLAP_STEPS and self._stepping_threads and thread not in self._stepping_threads:
             flags |= ev.BACKGROUND
+        end = end and max(end, entered.begin)
         if entered.thinned:
             return [
-                (
-                    track,
-                    activity.site,
-                    0,
-                    thread,
-                    flags | more,
-                    entered.begin,
-                    0,
-                    end and max(end, entered.begin),
-                    status,
-                )
+                (track, activity.site, 0, thread, flags | more, entered.begin, 0, end, status)
                 for track, more in zip(activity.tracks, entered.thinned.flags)
             ]
         if flags & ev.STEP:
             unseen = self._sightings == entered.sightings and activity.kind != SiteKind.CLOSURE
             if unseen and (end or not entered.plans):
                 flags |= ev.INFERRED
-        end = end and max(end, entered.begin)
         start = 0
         if not end and activity.kind in _LAUNCHING and self.xla_launched >= entered.begin:
             start = self.xla_launched
