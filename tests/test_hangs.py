@@ -146,8 +146,9 @@ def test_a_thread_that_spins_in_native_code_is_paused_for_its_frames_only_at_the
     recording = run.recording()
     (finding,) = filter(ev.stands, recording.roster.findings())
     assert stuck_worker(finding)
-    # Another dump may fall due while the job is ended.
-    *earlier, last = (own for own in map(recording.stacks, recording.dumps()) if own[0].t < recording.roster.ending.t)
+    # Another dump may fall due while the job is ended, or of one worker while the other is paused.
+    whole = (own for own in map(recording.stacks, recording.dumps()) if len(own) == 2)
+    *earlier, last = (own for own in whole if own[0].t < recording.roster.ending.t)
     assert not any("native" in stacks.method + stacks.problem for dump in earlier for stacks in dump)
     latest = {stacks.process: stacks for dump in earlier for stacks in dump}
     paused = [stacks.process for stacks in last if "native" in stacks.method + stacks.problem]
