@@ -192,6 +192,10 @@ def test_a_flood_of_output_is_noted_whatever_its_file_is_called(tmp_path):
     "file, function, is_listed",
     [
         ("connection.py", "CollectorConnection._stand_by", False),
+        ("gpu_streams.py", "StreamWatcher._watch", False),
+        ("hooks/profiler.py", "Profiler._run", False),
+        ("relay.py", "Relay._write_all_waiting", False),
+        ("relay.py", "Relay.flush", True),
         ("sampling.py", "_sample", False),
         ("silent/tensors.py", "Value.take_sample", True),
     ],

@@ -9,12 +9,12 @@ from __future__ import annotations
 import atexit
 import ctypes
 import os
-import signal
 import time
 from contextlib import suppress
 from typing import Callable
 
 from tracetui_probes import protocol, unpatched
+from tracetui_probes.own_threads import start_without_signals
 
 DRIVER = "libcuda.so.1"
 SHORTEST_PERIOD_S, LONGEST_PERIOD_S = 0.005, 0.1
@@ -35,7 +35,7 @@ class StreamWatcher:
 
     def start(self) -> None:
         atexit.register(self.stop)  # before the driver shuts down
-        unpatched.start_new_thread(self._watch, ())  # a script may join every thread that `threading` lists
+        start_without_signals(self._watch)
 
     def stop(self) -> None:
         self._running = False
@@ -53,7 +53,6 @@ class StreamWatcher:
 
     def _watch(self) -> None:
         with suppress(Exception):
-            signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())  # they are the job's
             # In the default mode, a query would count as unsafe while any other thread captures any stream.
             if self._driver.cuThreadExchangeStreamCaptureMode(ctypes.byref(ctypes.c_int(_CAPTURE_MODE_RELAXED))):
                 return

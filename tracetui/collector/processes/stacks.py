@@ -41,6 +41,9 @@ _MOST_NATIVE_THREADS = 16
 _NATIVE = "py-spy --native"
 _OWN_THREADS = (
     ("/tracetui_probes/connection.py", "_stand_by"),
+    ("/tracetui_probes/gpu_streams.py", "_watch"),
+    ("/tracetui_probes/hooks/profiler.py", "_run"),
+    ("/tracetui_probes/relay.py", "_write_all_waiting"),
     ("/tracetui_probes/sampling.py", "_sample"),
     ("/tracetui_probes/silent/readings.py", "_read"),
 )
