@@ -66,6 +66,7 @@ def test_spellings(half_hour, seconds, texts):
         ("3am", "It runs from"),
         ("2027-01-05 14:30", "It runs from"),
         ("8:30 EST", "EST is no time zone"),
+        *((text, "Give a step") for text in ["14:30+24:00", "0001-01-01 00:00", "9999-12-31 23:59"]),
         *((text, "Give a step") for text in ["", "1,5", "1,5s", "-100", "1:75", "soon", "01-04", "nan", "9" * 400]),
     ],
 )

@@ -4,6 +4,7 @@ import math
 import re
 import time
 import unicodedata
+from contextlib import suppress
 from datetime import UTC, datetime, tzinfo
 
 from tracetui.errors import UserError
@@ -98,13 +99,11 @@ def _clock_times(recording: Recording, text: str) -> dict[int, str]:
     for day in range(recording.begin - _DAY, recording.end + 2 * _DAY, _DAY // 2):
         midnight = datetime.fromtimestamp(day / SECOND).replace(hour=0, minute=0, second=0, microsecond=0)
         for day_first in [False] if re.match(r"\d{4}", text) else [False, True]:
-            try:
+            with suppress(ValueError, ArithmeticError):  # dateutil also accepts years and offsets that no clock has
                 parsed = parser.parse(text, default=midnight, dayfirst=day_first, tzinfos=_zone)
-            except ValueError, ArithmeticError:
-                continue
-            for fold in (0, 1):  # an hour comes twice when summer time ends
-                t = _into_run(recording, parsed.replace(fold=fold))
-                found[t] = local_time(t, "%Y-%m-%d %H:%M:%S%z" if _is_twice(parsed) else "%Y-%m-%d %H:%M:%S")
+                for fold in (0, 1):  # an hour comes twice when summer time ends
+                    t = _into_run(recording, parsed.replace(fold=fold))
+                    found[t] = local_time(t, "%Y-%m-%d %H:%M:%S%z" if _is_twice(parsed) else "%Y-%m-%d %H:%M:%S")
     return found
 
 
