@@ -32,6 +32,7 @@ def test_options_may_stand_between_files_and_take_negative_times():
         ("run --workers 0 -- true", "from 1 to 256"),
         ("export a", "--output"),
         ("dump x", "PID"),
+        ("report ~no-such-user.ttrace", "cannot read ~no-such-user.ttrace"),
     ],
 )
 def test_a_mistake_gets_one_line(words, said):

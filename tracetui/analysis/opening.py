@@ -6,12 +6,12 @@ from pathlib import Path
 
 from tracetui.errors import UserError
 from tracetui.job.control import running_jobs
-from tracetui.job.paths import create_private
+from tracetui.job.paths import create_private, expand_home
 from tracetui.recording.reader import Recording
 
 
 def open_recording(path: Path) -> Recording:
-    recording = Recording(path.expanduser())
+    recording = Recording(expand_home(path))
     if not recording.end:
         recording.close()
         raise UserError(f"{recording.path} holds nothing readable: it was cut short at its start, or is damaged")

@@ -47,6 +47,11 @@ def script_name(command: Sequence[str]) -> str:
     return Path((scripts or module or command)[0]).name
 
 
+def expand_home(path: str | os.PathLike[str]) -> Path:
+    """Unlike `Path.expanduser`, it takes a name such as `~old.ttrace`, which is no user's, as it is."""
+    return Path(os.path.expanduser(path))
+
+
 def create_private(path: Path) -> Path:
     os.close(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600))
     return path.absolute()
@@ -83,7 +88,7 @@ def claim(asked: str | os.PathLike[str] | None, command: Sequence[str], shared: 
 def _claim(asked: str | os.PathLike[str] | None, command: Sequence[str], shared: bool) -> Path:
     if asked is None:
         return _claim_default(command)
-    path = Path(os.path.expanduser(asked))
+    path = expand_home(asked)
     if os.path.isdir(path) or os.fspath(asked).endswith("/"):
         raise UserError(f"cannot record to {asked}: it is a folder; name a file, such as {path / 'run'}{SUFFIX}")
     try:

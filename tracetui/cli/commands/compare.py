@@ -11,7 +11,7 @@ from tracetui.recording.reader import Recording
 
 
 def compare(before: Path, after: Path, as_json: bool, limit: float | None) -> int:
-    comparison = Comparison(_open_run(before.expanduser()), _open_run(after.expanduser()))
+    comparison = Comparison(_open_run(paths.expand_home(before)), _open_run(paths.expand_home(after)))
     if as_json:
         from tracetui.views.comparison_json import comparison_facts
 

@@ -27,7 +27,7 @@ _GAP = "  "
 
 def list_jobs(named: list[Path], as_json: bool) -> None:
     running = [Path(job.settings.record) for job in running_jobs()]
-    files = paths.recordings_in([path.expanduser() for path in named] or [*paths.usual_folders(), *running])
+    files = paths.recordings_in(list(map(paths.expand_home, named)) or [*paths.usual_folders(), *running])
     with progress_bar("Reading") as advance:
         runs, unreadable = list_runs(files, running, advance)
     if as_json:

@@ -18,7 +18,7 @@ from tracetui.views.inventory import inventory_lines
 @contextmanager
 def _new_file(path: Path) -> Iterator[BinaryIO]:
     try:
-        created = paths.create_private(path.expanduser())
+        created = paths.create_private(paths.expand_home(path))
     except FileExistsError as error:
         raise UserError(f"{path} exists, and is never overwritten: choose another name") from error
     except OSError as error:
