@@ -94,6 +94,17 @@ async def test_quitting_asks_and_detaching_leaves_the_job_alone(job, collector):
     assert collector.requests == []
 
 
+@pytest.mark.parametrize(
+    "opening, keys, requests",
+    [("q", ["escape", "s"], []), ("p", ["y", "y"], ["profile 5"])],
+)
+async def test_a_dialog_is_answered_once_when_its_keys_arrive_together(job, collector, opening, keys, requests):
+    async with using(job.path, collector) as user:
+        await user.press(opening)
+        await user.press_at_once(*keys)
+        assert (user.app.screen, collector.requests) == (user.app.main, requests)
+
+
 async def test_stopping_waits_for_the_evidence(job, collector):
     async with using(job.path, collector) as user:
         assert "STOPPING" in await user.press("q", "s")

@@ -222,3 +222,11 @@ async def test_a_real_recording_shows_its_verdict_and_its_steps(sample):
         screen = await user.press("2", "5", "6", "7", "4", "3")
         assert all(str(lane) in screen.partition("Verdict")[2] for lane in moment.layout.lanes)
         assert "step " not in (await user.press("home")).splitlines()[0]
+
+
+@pytest.mark.parametrize("key", ["pagedown", "pageup"])
+async def test_a_row_is_opened_right_after_a_move_past_the_tables_end(hung, key):
+    async with using(hung) as user:
+        await user.press("2")
+        await user.press_at_once(key, "enter")
+        assert user.session.selection

@@ -46,6 +46,13 @@ class User:
             await self.pilot.pause(0)
         return await self.look()
 
+    async def press_at_once(self, *keys):
+        """As on a slow link, where nothing is drawn in between."""
+        for key in keys:
+            self.app.simulate_key(key)
+        await self.pilot.pause()
+        return await self.look()
+
     async def type(self, text):
         await self.pilot.press(*text)
         return await self.look()

@@ -49,13 +49,17 @@ class Question(ModalScreen[str]):
                 key = plain(f" {choice.key} ".center(5), f"bold reverse {choice.colour}")
                 label = joined(key, plain(f" {choice.name:<8}", "bold"), choice.explained)
                 line = Canvas(f"choice-{choice.key}")
-                line.show([label.on(click=f"screen.dismiss({choice.key!r})")])
+                line.show([label.on(click=f"screen.answer({choice.key!r})")])
                 yield line
 
     def on_key(self, event: events.Key) -> None:
         event.stop()
         if event.key == "escape" or any(event.key == choice.key for choice in self._choices):
-            self.dismiss(event.key)
+            self.action_answer(event.key)
+
+    def action_answer(self, key: str) -> None:
+        if self.is_active:  # keys or clicks that arrive together all come here, also those after the answer
+            self.dismiss(key)
 
 
 class Help(ModalScreen[None]):

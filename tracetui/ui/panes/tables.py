@@ -39,7 +39,11 @@ class TablePane(Pane):
 
     @property
     def chosen(self) -> int | None:
-        return self._order[self.cursor or 0] if self._order else None
+        return self._order[self._cursor_in_table()] if self._order else None
+
+    def _cursor_in_table(self) -> int:
+        """Keys that arrive together may move it past either end before the table is drawn again."""
+        return max(min(self.cursor or 0, len(self._order) - 1), 0)
 
     def sort_by_next(self) -> None:
         later = (number for number in self._fitted.widths if self._sort is None or number > self._sort)
@@ -61,7 +65,7 @@ class TablePane(Pane):
             else:
                 order.sort(key=lambda n: natural(rows[n][column].text))
         self._order = order[::-1] if self._reversed else order
-        self.cursor = max(min(self.cursor or 0, len(order) - 1), 0)
+        self.cursor = self._cursor_in_table()
 
     def sheet(self, width: int, height: int) -> Sheet:
         moment = self.session.lagging_moment
