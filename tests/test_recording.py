@@ -282,3 +282,12 @@ def test_a_merge_names_each_file_that_is_damaged_at_the_same_byte(tmp_path):
     assert report(*paths)["damage"] == [
         "at byte 12: 0.ttrace: 4 bytes are unreadable; 1.ttrace: 4 bytes are unreadable"
     ]
+
+
+def test_large_stacks_of_many_processes_fill_several_blocks(tmp_path, monkeypatch):
+    monkeypatch.setattr(blocks, "MOST_BLOCK_BYTES", 20_000)
+    job = Simulated(tmp_path / "run.ttrace")
+    threads = [ev.Thread(1, "loader", (ev.Frame("x" * 100, 1, "load"),) * 30)]
+    job.add(*(ev.Stacks(t=job.now, process=process, threads=threads) for process in range(20)))
+    recording = Recording(job.finish())
+    assert (len(recording.stacks(recording.dumps()[-1])), recording.damage) == (20, {})

@@ -128,6 +128,11 @@ class Writer:
 
     def _append_events(self, kind: BlockKind, events: list[ev.Event], now: int) -> None:
         content = msgspec.msgpack.encode(events)
+        if len(content) > blocks.MOST_BLOCK_BYTES and len(events) > 1:  # such as the stacks of many processes
+            half = len(events) // 2
+            self._append_events(kind, events[:half], now)
+            self._append_events(kind, events[half:], now)
+            return
         if kind == BlockKind.NOTES and not self._store.admits_note(len(content), essential=False):
             events = [event for event in events if isinstance(event, _ESSENTIAL)]
             if not self._notes_are_full:
