@@ -69,8 +69,17 @@ def _thousandths(number: int, style: str) -> Cell:
     return Cell(percent(number / 1000), number, style)
 
 
-def _merged(parts: list[SiteTotals]) -> SiteTotals:
-    merged = SiteTotals(collectives=max(part.collectives for part in parts), durations=Counter(), last=Counter())
+def _collective_count(alike: list[SiteTotals], members: int) -> int:
+    """Sites that look alike may be hosts' parts of the same collectives, or different collectives of one line."""
+    most_at_one_site = max(totals.collectives for totals in alike)
+    if len(alike) == 1 or not members:
+        return most_at_one_site
+    return max(most_at_one_site, sum(totals.parts for totals in alike) // members)
+
+
+def _merged(alike: list[tuple[ev.Site, SiteTotals]]) -> SiteTotals:
+    parts, members = [totals for _, totals in alike], max(site.size for site, _ in alike)
+    merged = SiteTotals(collectives=_collective_count(parts, members), durations=Counter(), last=Counter())
     for part in parts:
         merged.count += part.count
         merged.wait += part.wait
@@ -94,7 +103,7 @@ def collectives(moment: Moment, folded: bool = True) -> tuple[Table, list[ev.Sit
     for site_id, totals in moment.totals.sites.items():
         site = moment.roster.site(site_id)
         alike[signature(site)].append((site, totals))
-    merged = [(group[0][0], _merged([totals for _, totals in group])) for group in alike.values()]
+    merged = [(group[0][0], _merged(group)) for group in alike.values()]
     merged.sort(key=lambda pair: (_is_one_off(moment, pair[1]), -_time_per_replica(pair[1]), site_place(pair[0])))
     one_offs = [totals for _, totals in merged if _is_one_off(moment, totals)]
     summed = []
@@ -139,8 +148,11 @@ def _usually_last(moment: Moment, totals: SiteTotals) -> Cell:
     times = sum(totals.last.values())
     if times < _ENOUGH_TO_TELL:
         return BLANK
-    track = max(totals.last, key=totals.last.__getitem__)
-    lane, share = moment.roster.lane(track), totals.last[track] / times
+    by_lane = Counter[Lane]()
+    for track, its_times in totals.last.items():  # a restart gives a lane another track
+        by_lane[moment.roster.lane(track)] += its_times
+    [(lane, most)] = by_lane.most_common(1)
+    share = most / times
     if totals.wait / max(totals.count, 1) < moment.clock_doubt:
         return Cell("too close to call", style=MUTED)
     if share < (0.65 if len(moment.layout.stepping) == 2 else 0.5):
