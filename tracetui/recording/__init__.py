@@ -1,1 +1,1 @@
-"""The recording file: its blocks, and how it is written, read and merged."""
+"""The recording file: its blocks, and how it is written and read."""

@@ -1,1 +1,1 @@
-"""What each command does. cli.py imports one only when it is called, to keep start-up short."""
+"""What each command does. app.py imports one only when it is called, to keep start-up short."""
