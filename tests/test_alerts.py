@@ -9,6 +9,7 @@ from msgspec.structs import replace
 from tracetui.events import types as ev
 from tracetui.events.kinds import FindingKind, Severity
 from tracetui.views.alerts import Alerts
+from tracetui.views.verdict import verdict_text
 
 STALL = ev.Finding(t=1, id=7, kind=FindingKind.TRANSPORT, severity=Severity.STALL, summary="", advice="", began=1)
 NOTE = replace(STALL, kind=FindingKind.MEMORY_GROWTH, severity=Severity.NOTE)
@@ -37,3 +38,8 @@ def test_an_alarm_is_followed_by_one_all_clear(tmp_path, finding, raises_here, c
     wait_until(lambda: len(runs()) >= len(expected))
     alerts.close()
     assert runs() == expected
+
+
+def test_the_text_says_how_many_culprits_it_has_no_room_for():
+    culprits = [ev.Party(f"worker:{number}", doing=f"is in step {number}") for number in range(6)]
+    assert verdict_text(replace(STALL, culprits=culprits)).endswith("is in step 3\n  and 2 more at other lines")

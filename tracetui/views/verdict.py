@@ -25,12 +25,14 @@ def group_names(names: list[str], parties: list[Party]) -> str:
 
 
 def _sides(parties: list[Party], mark: str) -> list[str]:
-    lines = []
-    for group in alike(parties)[:MOST_GROUPS]:
+    lines, groups = [], alike(parties)
+    for group in groups[:MOST_GROUPS]:
         names, frames = [f"{party.worker} {party.device}".strip() for party in group], group[0].frames
         lines.append(f"  {mark} {group_names(names, parties)}: {group[0].doing}")
         width = max((len(wording.place(frame)) for frame in frames), default=0)
         lines += [f"      {wording.place(frame):{width}}  {frame.text or frame.function}" for frame in frames]
+    if more := groups[MOST_GROUPS:]:
+        lines.append(f"  and {len(more)} more at other lines")
     return lines
 
 
