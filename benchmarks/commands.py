@@ -73,6 +73,19 @@ class Commands:
         self.time(f"list, {LISTED:,} copies of the samples", "list", many, target="2 s")
         self.time("  again, from its cache", "list", many, cached=True)
 
+    def merge(self, minutes: int) -> None:
+        sys.path.append(str(Path(__file__).parent.parent / "tests"))
+        from simulated import Simulated
+
+        paths = []
+        for worker in range(2):
+            host = Simulated(self.folder / f"{minutes}-{worker}.ttrace", local=[worker], host=f"node-{worker}")
+            for _ in range(minutes * 120):
+                host.steps(10, compute=49_000)
+                host.flush()
+            paths.append(host.finish())
+        self.time(f"report, merging {minutes} minutes of two hosts at 20 steps a second", "report", *paths)
+
     def dump(self, count: int) -> None:
         with _waiting_pythons(count) as pids:
             what = f"dump, watching for 1 s, {count} waiting Python{'s' * (count > 1)}"
@@ -98,6 +111,8 @@ def main(folder: Path, small: Path, huge: Path) -> None:
     commands.on_recording(small, "a sample", with_targets=False)
     commands.on_recording(huge, "the huge recording", with_targets=True)
     commands.list_many(sorted(small.parent.glob("sample-*.ttrace")))
+    commands.merge(1)
+    commands.merge(60)
     commands.dump(1)
     commands.dump(DUMPED)
     commands.time("doctor, which runs a TensorFlow job", "doctor", repeats=1)

@@ -95,7 +95,7 @@ def test_hosts_that_start_first_are_diagnosed_together_and_a_viewer_can_watch_an
     assert [blamed(finding) for finding in hosts[0].hub_client.findings] == [["worker:1"]]
 
     viewer = HubControl(address, KEY, jobs.folder / "mirror.ttrace")
-    viewer.copy_so_far(lambda copied: None)
+    viewer.copy_so_far(lambda: None)
     mirror = Recording(jobs.folder / "mirror.ttrace")
     hub.wait(pumping(hosts, lambda: (viewer.watch(), mirror.refresh(), mirror.roster.findings())[2]))
     viewer.stop()
@@ -156,10 +156,10 @@ def test_two_jobs_on_one_port_have_their_own_recordings_findings_and_requests(jo
     assert recorded == {}
 
     with pytest.raises(UserError, match="several jobs") as listed:
-        HubControl(address, KEY, jobs.folder / "mirror").copy_so_far(pumping(hosts, id))
+        HubControl(address, KEY, jobs.folder / "mirror").copy_so_far(pumping(hosts, bool))
     assert all(identity.shown(host.reply.job) in str(listed.value) for host in hosts)
     viewer = HubControl(address, KEY, jobs.folder / "mirror", identity.shown(theirs[0].reply.job)[:6])
-    viewer.copy_so_far(pumping(hosts, id))
+    viewer.copy_so_far(pumping(hosts, bool))
     assert Recording(jobs.folder / "mirror").roster.identity.attempt == second
     viewer.stop()
     hub.wait(pumping(hosts, lambda: all(host.reply.ending for host in theirs)))
@@ -488,10 +488,10 @@ def test_merged_recordings_give_one_verdict_whatever_their_clocks(tmp_path, skew
     ]
 
 
-@pytest.mark.parametrize("drift, step", [(50e-6, 0), (-50e-6, 0), (0, 4 * SECOND)])
+@pytest.mark.parametrize("drift, step", [(200e-6, 0), (-200e-6, 0), (0, 4 * SECOND)])
 def test_merging_follows_a_clock_that_drifts_or_is_set(tmp_path, drift, step):
     hosts = [Simulated(tmp_path / f"{n}.ttrace", 2, [n], host=f"node-{n}") for n in range(2)]
-    began, period, rounds = hosts[0].now, 10 * SECOND, 3 * 360
+    began, period, rounds = hosts[0].now, 10 * SECOND, 270
     for number in range(rounds):
         error = round(drift * number * period) + (step if number > rounds // 3 else 0)
         for host, own_error in zip(hosts, (0, error)):

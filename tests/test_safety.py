@@ -18,7 +18,7 @@ from harness import ROOT, STAND_IN, TRACETUI, write_script
 from test_sharing import unpacked
 from test_spool import small_spool, warning
 
-from tracetui.collector import pacing
+from tracetui.collector import main_loop
 from tracetui.collector.processes import pausing, stacks
 from tracetui.collector.processes.last_messages import LastMessages, wait_for_last_messages
 from tracetui.recording import store
@@ -115,7 +115,7 @@ def test_the_pages_figures_are_the_limits_that_other_tests_show_to_work():
     for claim in (
         f"Queues {store.MOST_QUEUED_BYTES >> 20} MiB",
         f"for up to {pausing.LONGEST_PAUSE_S:g} s",
-        f"native code every {pacing.CALM_TICK_S:g} s",
+        f"native code every {main_loop.CALM_TICK_S:g} s",
         f"copies up to {variables.SMALL_BYTES >> 10} KiB of each",
         f"up to {batches._MOST_GPU_BYTES >> 10} KiB of an early step's argument",
     ):

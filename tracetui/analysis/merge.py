@@ -10,6 +10,7 @@ from tracetui.analysis import clocks, identity
 from tracetui.analysis.attempts import Attempt, Claimant, find_attempt, start_attempt
 from tracetui.analysis.engine import Engine, Review
 from tracetui.analysis.multi_host import MultiHost
+from tracetui.analysis.pacing import Pacing
 from tracetui.errors import UserError
 from tracetui.events import types as ev
 from tracetui.recording.blocks import EVENT_KINDS, BlockKind
@@ -69,7 +70,7 @@ def merge(recordings: Sequence[Recording], target: Path, progress: Callable[[flo
     alignments = clocks.align(recordings, claimants)
     attempt = _only_attempt(recordings, claimants)
     engine = Engine(target, 2**60, 0, _fail)
-    hosts = MultiHost(engine)
+    hosts, pacing = MultiHost(engine), Pacing(engine, lag=_STEP)
     queue = sorted(
         (block.last + alignments[collector].at(block.last), block.number, collector, block)
         for collector, recording in enumerate(recordings)
@@ -86,7 +87,10 @@ def merge(recordings: Sequence[Recording], target: Path, progress: Callable[[flo
         if t - ticked >= _STEP and t > now:
             for number, claimant in enumerate(claimants):
                 hosts.set_contact(number, claimant.heard < now - 2 * ev.SECOND, now)
-            hosts.tick(now, Review.WHEN_DUE)
+            hosts.fold()
+            pacing.update(now)
+            if not pacing.is_calm or pacing.is_review_due(now):
+                hosts.tick(now, Review.WHEN_DUE)
             ticked = t
             progress(position / len(queue))
         now = max(t, now)

@@ -8,13 +8,13 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
 
 from tracetui.analysis.engine import Engine, Review
+from tracetui.analysis.pacing import Pacing
 from tracetui.collector.gpus import GpuMonitor
 from tracetui.collector.hub_link import HubLink
 from tracetui.collector.job_description import describe_job
 from tracetui.collector.lifetime import Lifetime
 from tracetui.collector.nccl_logs import NcclLogs
 from tracetui.collector.output import OutputFile
-from tracetui.collector.pacing import CALM_TICK_S, HURRIED_TICK_S, TICK_S, WATCHED_TICK_S, Pacing
 from tracetui.collector.processes import ports, untraced
 from tracetui.collector.processes.cgroup import MemoryMonitor
 from tracetui.collector.processes.registry import ProcessRegistry
@@ -36,6 +36,7 @@ from tracetui.views.metrics.readings import JobState, job_state
 from tracetui.views.metrics.schedule import Metrics
 from tracetui.views.report_types import JobFacts
 
+TICK_S, CALM_TICK_S, WATCHED_TICK_S, HURRIED_TICK_S = 0.1, 0.5, 0.05, 0.02
 _RAREST_SURVEY = 30 * SECOND
 _VITALS = 490_000
 _USAGE = 190_000

@@ -44,14 +44,14 @@ class HubControl:
         self._job = self._attempt = self._recording = self._last = self._asked = self._heard = 0
         self._caught_up = False
 
-    def copy_so_far(self, progress: Callable[[int], None]) -> None:
+    def copy_so_far(self, while_waiting: Callable[[], None]) -> None:
         deadline = time.monotonic() + _CONNECT_S
         while not self._caught_up:
             if self._endpoint.is_turned_away():
                 raise UserError(wrong_key(self._address))
             if not self.watch() and time.monotonic() > deadline:
                 raise UserError(f"no hub answers at {self._address}")
-            progress(self._path.stat().st_size if self._heard else 0)
+            while_waiting()
             self._endpoint.socket.poll(50)
         if self._name and not self._attempt:
             raise UserError(f"the hub at {self._address} has no job yet")
@@ -66,7 +66,7 @@ class HubControl:
                 chosen = message.listings[0] if self._heard else _choose(message.listings, self._name)
                 self._job, self._attempt, self._asked = chosen.job, chosen.attempt, 0
         watch = protocol.Watch(self._last, job=self._job, attempt=self._attempt)
-        if ev.now() - self._asked > ev.SECOND and self._endpoint.send(watch):
+        if not 0 <= ev.now() - self._asked <= ev.SECOND and self._endpoint.send(watch):
             self._asked = ev.now()
         return ev.now() - self._heard < _GIVE_UP
 

@@ -30,5 +30,5 @@ def open_at_hub(address: str, job: str | None) -> Iterator[tuple[Recording, Cont
         path = Path(folder) / f"hub{paths.SUFFIX}"
         with closing(HubControl(address, hub_key.require_key(address), path, job)) as control:
             with progress_bar("Copying the hub's recording") as advance:
-                control.copy_so_far(lambda copied: advance(None))
+                control.copy_so_far(lambda: advance(None))
             yield Recording(path), control

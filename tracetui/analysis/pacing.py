@@ -1,10 +1,9 @@
-"""How often the collector looks. While every worker keeps stepping there is little to find, so it looks less."""
+"""While every worker keeps stepping there is little to find, so a collector or a merge looks less often."""
 
 from tracetui.analysis.engine import Engine
 from tracetui.events import types as ev
 from tracetui.events.types import SECOND
 
-TICK_S, CALM_TICK_S, WATCHED_TICK_S, HURRIED_TICK_S = 0.1, 0.5, 0.05, 0.02
 CALM_REVIEW_PERIOD = 1_900_000
 _MOVING = 600_000
 """A worker that has finished nothing for this long ends the calm, well before any verdict is due."""
@@ -15,7 +14,9 @@ _AFTER_NEWS = SECOND // 2
 class Pacing:
     """Whether the job is calm: it has been stepping for a while, still is, and nothing else has happened."""
 
-    def __init__(self, engine: Engine) -> None:
+    def __init__(self, engine: Engine, lag: int = 0) -> None:
+        """`lag` is how far a worker's spans may be behind."""
+        self._moving = _MOVING + lag
         self.is_calm = False
         self._engine = engine
         self._calm_from = 0
@@ -30,7 +31,7 @@ class Pacing:
             self._calm_from = max(self._calm_from, now + _AFTER_NEWS)
         self.is_calm = (
             0 < self._calm_from < now
-            and all(now - model.last_work(member) < _MOVING for member in workers)
+            and all(now - model.last_work(member) < self._moving for member in workers)
             and not any(map(ev.stands, model.roster.findings()))
         )
 
