@@ -24,8 +24,8 @@ JOBS = {
     "300-variables": ("300-variables", 1, TRACED, 25),
     "small-functions": ("small-functions", 1, TRACED, 10),
     "eager": ("eager", 1, TRACED, 15),
-    "keras-3": ("keras-3", 1, TRACED, 25),
-    "tf-keras": ("tf-keras", 1, TRACED, 25),
+    "keras-3": ("keras-3", 1, TRACED, 60),
+    "tf-keras": ("tf-keras", 1, TRACED, 60),
 }
 
 
@@ -49,7 +49,7 @@ def measure(name):
         job.run(40)
         rough = job.run(20) / 20
         beside = _beside_each_step(job, round(STEADY_S / rough))
-        steps = max(round(BLOCK_S / rough), 20 if "keras" in name else 1)
+        steps = max(round(BLOCK_S / rough), 1)
         for process in own_processes(job):  # the blocks with the log alone would confuse them
             process.suspend()
         rounds = job.ask(("take turns", steps, round(seconds / 3 / steps / rough)))

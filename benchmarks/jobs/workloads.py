@@ -4,6 +4,7 @@ import os
 import shutil
 import sys
 import tempfile
+import threading
 import time
 from multiprocessing.connection import Client
 
@@ -69,6 +70,7 @@ def chained(all_reduces=100):
 
 
 def keras_fit():
+    """One `fit` that waits between batches for the next block, since starting one takes an erratic time."""
     with make_strategy().scope():
         dense = tf.keras.layers.Dense
         model = tf.keras.Sequential([tf.keras.Input((256,)), dense(512, "relu"), dense(512, "relu"), dense(1)])
@@ -76,7 +78,19 @@ def keras_fit():
     data = tf.data.Dataset.from_tensors((np.ones((256, 256), "float32"), np.ones((256, 1), "float32")))
     options = tf.data.Options()
     options.experimental_distribute.auto_shard_policy = tf.data.experimental.AutoShardPolicy.OFF
-    return lambda steps: model.fit(data.repeat(steps).with_options(options), verbose=0)
+    may_begin, has_ended = threading.Semaphore(0), threading.Semaphore(0)
+    gate = tf.keras.callbacks.LambdaCallback()
+    gate.on_train_batch_begin = lambda batch, logs=None: may_begin.acquire()
+    gate.on_train_batch_end = lambda batch, logs=None: has_ended.release()
+    arguments = {"x": data.repeat().with_options(options), "steps_per_epoch": 10**9, "verbose": 0, "callbacks": [gate]}
+    threading.Thread(target=model.fit, kwargs=arguments, daemon=True).start()
+
+    def block(steps):
+        may_begin.release(steps)
+        for _ in range(steps):
+            has_ended.acquire()
+
+    return block
 
 
 def small_functions():
