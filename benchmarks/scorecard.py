@@ -13,12 +13,13 @@ from tracetui.cli.demos import stand_in_gpus
 
 sys.path.append(str(Path(__file__).parent.parent / "tests"))
 
+import harness
 from case_checks import KnownShortfall, all_cases
-from harness import Jobs
 from stand_in import StandInGpus
 
 
 def main(names):
+    harness.PATIENCE_S = 180  # a case may train for a minute, and TensorFlow then sleep for another in its teardown
     cases = list(all_cases())
     sets = sorted({case.set for case in cases})
     if unknown := set(names) - {*sets, *(case.name for case in cases)}:
@@ -45,7 +46,7 @@ def _miss(case, libraries):
     """Why the case counts as wrong, or None. The files of an unexpected miss are kept."""
     folder, miss = Path(tempfile.mkdtemp(prefix="scorecard-")), None
     try:
-        with Jobs(folder) as jobs:
+        with harness.Jobs(folder) as jobs:
             gpus = StandInGpus(libraries, folder)
             case.check(jobs, gpus)
             if "remedy" in case.labels:
