@@ -1,5 +1,6 @@
 """Run real jobs under the real command line."""
 
+import itertools
 import json
 import os
 import signal
@@ -79,12 +80,26 @@ def report(*paths):
     return json.loads(done.stdout)
 
 
+def _own_ports():
+    """Apart from those of other test processes, of hubs, and of the kernel, which may hand one out while it is idle."""
+    process = int(os.environ.get("PYTEST_XDIST_WORKER", f"gw{os.getpid()}").removeprefix("gw"))
+    first = 10_000 + process % 40 * 250
+    return itertools.cycle(range(first, first + 250))
+
+
+_ports = _own_ports()
+
+
+def _is_free(port):
+    try:
+        socket.create_server(("127.0.0.1", port)).close()
+    except OSError:
+        return False
+    return True
+
+
 def free_ports(count):
-    held = [socket.create_server(("127.0.0.1", 0)) for _ in range(count)]
-    ports = [server.getsockname()[1] for server in held]
-    for server in held:
-        server.close()
-    return ports
+    return list(itertools.islice(filter(_is_free, _ports), count))
 
 
 def tf_config(addresses, index):
