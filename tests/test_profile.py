@@ -99,6 +99,8 @@ def test_every_worker_is_profiled_and_the_job_always_comes_first(jobs):
     client = start_long_profile(jobs, run)
     run.tell("finish")
     assert (run.finish(), client.finish()) == (0, 1) and "it ended first" in client.stdout
+    workers = run.recording().roster.layout.workers.values()
+    assert not any(MilestoneKind.PROFILE_FAILED in worker.milestones for worker in workers)
     assert run.stderr.count("Profiler session started") == run.stderr.count("Profiler session tear down") == 2
     assert "rofiler" not in run.stderr.partition("its own")[0]
     counts = ops_in(jobs, [*files, *jobs.folder.glob("own-?/plugins/profile/*/*.xplane.pb")])

@@ -17,7 +17,7 @@ _WHY_NOT = {
     CaptureOutcome.NO_ANSWER: "it does not answer",
     CaptureOutcome.ENDED: "it ended first",
     CaptureOutcome.NOT_WRITTEN: "its file cannot be written",
-    CaptureOutcome.FAILED: "TensorFlow's profiler failed; it needs room in the temporary folder",
+    CaptureOutcome.FAILED: "TensorFlow's profiler failed, perhaps for lack of room in the temporary folder",
 }
 
 

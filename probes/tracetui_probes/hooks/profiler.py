@@ -37,6 +37,7 @@ class Profiler:
         self._native_start: Callable[..., None] | None = None
         self._capture: _Capture | None = None
         self._is_left_to_the_job = False
+        self._is_exiting = False
 
     def listen(self) -> None:
         collector.on_request(protocol.START_PROFILE, self._start)
@@ -80,19 +81,19 @@ class Profiler:
 
     def _at_exit(self) -> None:
         """A thread that came back from TensorFlow while Python shuts down would abort the process."""
-        self._native_start = None
+        self._is_exiting = True
         self._end_and_wait(MilestoneKind.PROFILE_FAILED)
 
     def _start(self, folder: bytes) -> None:
         if self._running():
-            collector.send("Milestone", name=MilestoneKind.PROFILE_FAILED)
+            self._report(MilestoneKind.PROFILE_FAILED)
             return
         capture = self._capture = _Capture(os.fsdecode(folder))
         try:
             unpatched.start_new_thread(self._run, (capture,))
         except RuntimeError:  # the job has used up its threads
             capture.is_over = True
-            collector.send("Milestone", name=MilestoneKind.PROFILE_FAILED)
+            self._report(MilestoneKind.PROFILE_FAILED)
 
     def _run(self, capture: _Capture) -> None:
         outcome = MilestoneKind.PROFILE_FAILED
@@ -102,12 +103,17 @@ class Profiler:
             if type(error).__name__ == "AlreadyExistsError":  # someone captures through the cluster's port
                 outcome = MilestoneKind.PROFILE_YIELDED
         capture.is_over = True
-        collector.send("Milestone", name=outcome)
+        self._report(outcome)
+
+    def _report(self, outcome: MilestoneKind) -> None:
+        """A capture that the exit cuts short has not failed. The collector hears of the exit later, and says that."""
+        if not (self._is_exiting and outcome == MilestoneKind.PROFILE_FAILED):
+            collector.send("Milestone", name=outcome)
 
     def _profile_unless_the_job_does(self, capture: _Capture) -> MilestoneKind:
         """The job sets `_profiler` and then looks for our capture. We do the reverse, so one sees the other."""
         start = self._native_start
-        if start is None:
+        if start is None or self._is_exiting:
             return MilestoneKind.PROFILE_FAILED
         if self._is_left_to_the_job or find("profiler.profiler_v2:_profiler") is not None:
             return MilestoneKind.PROFILE_YIELDED

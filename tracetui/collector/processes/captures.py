@@ -107,7 +107,7 @@ class Captures:
         member = running.member
         said = (outcome for kind, outcome in _OUTCOMES.items() if member.reached(kind) >= running.asked_at)
         outcome = next(said, None)
-        if outcome in (None, CaptureOutcome.FAILED) and (member.exit or member.reached(MilestoneKind.EXITING)):
+        if not outcome and (member.exit or member.reached(MilestoneKind.EXITING)):
             return CaptureOutcome.ENDED
         if outcome:
             return outcome
