@@ -17,16 +17,16 @@ from harness import wait_until, write_script
 
 from tracetui.analysis.engine import Engine
 from tracetui.collector.output import MOST_BYTES_A_READ, OutputFile
-from tracetui.collector.processes import stacks
+from tracetui.collector.processes import procfs, stacks
 from tracetui.collector.processes.last_messages import wait_for_last_messages
 from tracetui.collector.processes.registry import ProcessRegistry
 from tracetui.collector.source_code import Sources
 from tracetui.collector.stopping import Stopper
 from tracetui.events import types as ev
-from tracetui.job import streams
 from tracetui.job.launch import CollectorProcess
 from tracetui.job.settings import DEFAULT_SIZE_LIMIT
 from tracetui_probes import protocol
+from tracetui_probes.writing import write_all
 
 CONNECTED = """
     import ctypes, os, signal, sys, time
@@ -52,6 +52,9 @@ class Collecting:
         run = self._jobs.start([sys.executable, write_script(self._jobs.folder, CONNECTED + source)])
         run.wait(lambda: self.listen() or len(self.registry.probes) == probes)
         return run
+
+    def stacks_of(self, run):
+        return stacks.take(run.process.pid, self.registry.probes[run.process.pid], native=False)
 
     def stopper(self, lifetime):
         verdicts = mock.Mock(blocked=True, ending=None)
@@ -99,7 +102,7 @@ def test_ctrl_c_is_left_to_a_debugger_only_while_its_process_lives(collecting, h
     assert lifetime.end.called == has_ended
 
 
-def test_a_process_whose_python_has_shut_down_is_not_killed_by_a_request_for_its_stacks(collecting, jobs):
+def test_a_process_whose_python_has_shut_down_is_not_killed_by_a_request_for_its_stacks(collecting, monkeypatch):
     source = """
     while not collector.spool.header.standby_thread:
         time.sleep(0.01)
@@ -110,7 +113,30 @@ def test_a_process_whose_python_has_shut_down_is_not_killed_by_a_request_for_its
     run = collecting.start(source)
     run.wait(lambda: run.stderr)
     collecting.registry.read(ev.now())
-    assert not stacks.take(run.process.pid, collecting.registry.probes[run.process.pid], native=False).threads
+    monkeypatch.setattr(procfs, "has_handler", lambda pid, number: True)  # as it had, a moment before
+    assert not collecting.stacks_of(run).threads
+    run.process.terminate()
+    assert run.finish() == -signal.SIGTERM
+
+
+@pytest.mark.parametrize("kernel_says", [True, False], ids=["Linux", "gVisor"])
+def test_a_job_that_has_reset_its_signals_is_not_killed_by_a_request_for_its_stacks(
+    collecting, monkeypatch, kernel_says
+):
+    source = """
+    while not collector.spool.header.standby_thread:
+        time.sleep(0.01)
+    for number in signal.valid_signals() - {signal.SIGKILL, signal.SIGSTOP}:
+        signal.signal(number, signal.SIG_DFL)
+    print("reset", flush=True)
+    ctypes.PyDLL(None).pause()  # with the GIL
+    """
+    run = collecting.start(source)
+    run.wait(lambda: run.stdout)
+    collecting.registry.read(ev.now())
+    if not kernel_says:
+        monkeypatch.setattr(procfs, "of_thread", lambda pid, thread, name: [])
+    collecting.stacks_of(run)
     run.process.terminate()
     assert run.finish() == -signal.SIGTERM
 
@@ -156,6 +182,35 @@ def test_a_new_stderr_is_heard_of_though_its_process_died_with_a_request_unread(
     assert (jobs.folder / "own.log").read_text() == "the last words\n"
 
 
+@pytest.mark.parametrize("looks_in_time", [False, True])
+def test_last_words_do_not_go_to_an_old_stderr_after_more_changes_than_the_socket_holds(
+    collecting, jobs, capfd, looks_in_time
+):
+    source = """
+    from tracetui_probes.messages import MessageFilter
+    collector.spool.header.filter = MessageFilter().encode()
+    while not os.path.exists("change"):
+        time.sleep(0.01)
+    for name in ["old.log"] * 200 + ["own.log"]:
+        with open(name, "w") as file:
+            os.dup2(file.fileno(), 2)
+        collector.name_stderr(2)
+    collector.write(b"the last words\\n")
+    print("changed", flush=True)
+    time.sleep(600)
+    """
+    run = collecting.start(source)
+    (jobs.folder / "change").touch()
+    run.wait(lambda: run.stdout)
+    if looks_in_time:
+        collecting.registry.probes[run.process.pid].last_messages.follow_stderr()
+    run.kill()
+    wait_until(lambda: collecting.listen() or not collecting.registry.probes)
+    wait_for_last_messages()
+    said = {"own": (jobs.folder / "own.log").read_text(), "run": capfd.readouterr().err}
+    assert said == {"own": "", "run": ""} | {"own" if looks_in_time else "run": "the last words\n"}
+
+
 @pytest.mark.parametrize("message", [protocol.NEW_STDERR, protocol.HELLO + b"{}"])
 def test_descriptors_that_cannot_be_used_are_closed(collecting, jobs, message):
     with socket.socket(fileno=protocol.connect(str(jobs.folder))) as connection:
@@ -188,21 +243,23 @@ def test_a_flood_of_output_is_noted_whatever_its_file_is_called(tmp_path):
     assert "came too fast" in OutputFile("", str(path)).read(1, last=True)[0].lines[0]
 
 
-@pytest.mark.parametrize(
-    "file, function, is_listed",
-    [
-        ("connection.py", "CollectorConnection._stand_by", False),
-        ("gpu_streams.py", "StreamWatcher._watch", False),
-        ("hooks/profiler.py", "Profiler._run", False),
-        ("relay.py", "Relay._write_all_waiting", False),
-        ("relay.py", "Relay.flush", True),
-        ("sampling.py", "_sample", False),
-        ("silent/tensors.py", "Value.take_sample", True),
-    ],
-)
-def test_only_the_probes_own_threads_are_left_out_of_stacks(file, function, is_listed):
-    dump = stacks.StackDump([(1, "", [(f"/tracetui_probes/{file}", 1, function)])], "py-spy")
-    assert bool(dump.event(1, 1, Sources(print, "/")).threads) == is_listed
+def test_only_the_probes_own_threads_are_left_out_of_stacks(collecting):
+    source = """
+    import threading
+    from tracetui_probes import own_threads, writing
+    own_threads.start(lambda: time.sleep(600))
+    threading.Thread(target=writing.is_writable, args=(os.pipe()[0], None)).start()
+    while len(sys._current_frames()) < 4 or not collector.spool.header.standby_thread:
+        time.sleep(0.01)
+    print("started", flush=True)
+    time.sleep(600)
+    """
+    run = collecting.start(source)
+    run.wait(lambda: run.stdout)
+    collecting.registry.read(ev.now())
+    dump = run.wait(lambda: len((dump := collecting.stacks_of(run)).threads) == 4 and dump)
+    listed = [thread for thread in dump.event(1, 1, Sources(print, "/")).threads if thread.frames]
+    assert {thread.frames[-1].function for thread in listed} == {"<module>", "_bootstrap"} and len(listed) == 2
 
 
 def test_a_full_pipe_with_a_high_descriptor_is_waited_for():
@@ -216,7 +273,7 @@ def test_a_full_pipe_with_a_high_descriptor_is_waited_for():
     with open(reading, "rb") as pipe, ThreadPoolExecutor(1) as reader:
         read = reader.submit(pipe.read)
         try:
-            streams.write_all(high, bytes(4 << 20))
+            write_all(high, bytes(4 << 20))
         finally:
             os.close(high)
         assert len(read.result()) == 4 << 20

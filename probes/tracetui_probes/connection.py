@@ -117,11 +117,14 @@ class CollectorConnection:
 
     def name_stderr(self, descriptor: int) -> None:
         """It is another file now, and this process may die before the collector next looks."""
-        if self.connected and self._connection.is_still_ours():
+        if not self.connected:
+            return
+        change = self.spool.header.stderr_changes = self.spool.header.stderr_changes + 1
+        if self._connection.is_still_ours():
             with suppress(OSError), ExitStack() as cleanup:
                 path = os.open(f"/proc/self/fd/{descriptor}", os.O_PATH)
                 cleanup.callback(unpatched.close, path)
-                _send(self._connection, protocol.NEW_STDERR, [path])
+                _send(self._connection, protocol.NEW_STDERR + b"%d" % change, [path])
 
     def repeat_declarations(self) -> None:
         self.expect_collectives()
@@ -166,6 +169,9 @@ class CollectorConnection:
                 if native_log.is_diverted:
                     start_without_signals(self._stand_by, None)
                 return
+            if not self.forked:
+                # Python puts this back when it shuts down. By default the signal would then kill the process.
+                libc.signal(_STACK_SIGNAL, ctypes.c_void_p(signal.SIG_IGN))
             faulthandler.register(_STACK_SIGNAL, self._stacks.number)
             self.connected = True
             self._say_hello(connection, files)

@@ -15,7 +15,7 @@ LOG_MODULES_FILE = "log-modules.json"  # in that folder: the VLOG level to set f
 # The first byte of a message on the socket.
 TASK = b"T"  # then TF_CONFIG
 HELLO = b"H"  # then JSON, with the descriptors of the file for stacks and of the spool's files
-NEW_STDERR = b"E"  # with an O_PATH descriptor of it
+NEW_STDERR = b"E"  # then the header's count of changes, with an O_PATH descriptor of it
 WANT_STACKS = b"S"
 END_OF_STACKS = b"\0"  # follows the answer, in the file for stacks
 WATCH_STREAMS = b"G"  # then the handles of the GPUs' compute streams

@@ -9,32 +9,16 @@ from collections import deque
 from contextlib import suppress
 from typing import Callable
 
-from tracetui_probes import unpatched
+from tracetui_probes import own_threads, unpatched
 from tracetui_probes.messages import PREFIX, MessageFilter
 from tracetui_probes.spool import Spool
+from tracetui_probes.writing import is_writable, write_all
 
 MOST_WAITING_BYTES = 256 << 20
 """Untraced, a job would stop until its stderr was read. This one goes on, so the queue needs an end."""
 PATIENCE_S = 1.0
 """How long stderr may take nothing before the job stops waiting for it."""
 _FLUSH_PERIOD_S = 0.001
-
-
-def _is_writable(descriptor: int, timeout_ms: int | None) -> bool:
-    writable = unpatched.poll()
-    writable.register(descriptor, select.POLLOUT)
-    return bool(writable.poll(timeout_ms))
-
-
-def write_all(descriptor: int, data: bytes) -> None:
-    """As the logger would, it drops what cannot be written."""
-    rest = memoryview(data)
-    with suppress(OSError):
-        while rest:
-            try:
-                rest = rest[unpatched.write(descriptor, rest) :]
-            except BlockingIOError:
-                _is_writable(descriptor, None)
 
 
 def _pieces(lines: list[tuple[bytes, int]]) -> list[tuple[bytes, int]]:
@@ -77,7 +61,7 @@ class Relay:
         if self._waiting and not self._has_writer:
             self._has_writer = True
             try:
-                unpatched.start_new_thread(self._write_all_waiting, ())
+                own_threads.start(self._write_all_waiting)
             except RuntimeError:  # the job has used up its threads, or Python is shutting down
                 self._has_writer = False
                 self._write_what_fits()
@@ -146,7 +130,8 @@ class Relay:
         header = self._spool.header
         text, position = self._waiting.popleft()
         try:
-            write_all(header.destination, text)
+            with suppress(OSError):  # as the logger would, it drops what cannot be written
+                write_all(header.destination, text)
         finally:
             header.relayed = position
             self._written += len(text)
@@ -160,5 +145,5 @@ class Relay:
     def _write_what_fits(self) -> None:
         if not self._writing.locked():
             with self._writing:
-                while self._waiting and _is_writable(self._spool.header.destination, 0):
+                while self._waiting and is_writable(self._spool.header.destination, 0):
                     self._write_next()

@@ -10,7 +10,7 @@ from contextlib import suppress
 from functools import lru_cache
 from types import FrameType
 
-from tracetui_probes import protocol, spans, unpatched
+from tracetui_probes import own_threads, protocol, spans, unpatched
 from tracetui_probes.connection import collector
 from tracetui_probes.frames import is_probe_file, other_threads_frames
 from tracetui_probes.thread_state import Frame, Origin, user_frame
@@ -87,7 +87,7 @@ def _sample(stepping_thread: int, is_eager: bool) -> None:
 def _start(request: bytes) -> None:
     """The new thread inherits the standby thread's blocked signals."""
     stepping_thread, is_eager = map(int, request.split())
-    unpatched.start_new_thread(_sample, (stepping_thread, bool(is_eager)))
+    own_threads.start(_sample, stepping_thread, bool(is_eager))
 
 
 def install() -> None:

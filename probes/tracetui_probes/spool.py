@@ -52,6 +52,7 @@ class Header(ctypes.Structure):
         ("spare_heap", ctypes.c_uint64),  # bytes that are freed, and that glibc keeps
         ("relayed", ctypes.c_uint64),  # the user has been given the messages before this position
         ("destination", ctypes.c_int),  # the descriptor that they go to
+        ("stderr_changes", ctypes.c_uint64),  # how often os.dup2 has made that another file
         ("filter", ctypes.c_char * 2048),  # which messages those are
     ]
 

@@ -27,5 +27,5 @@ close = _original("os", "close")
 read = _original("os", "read")
 write = _original("os", "write")
 sleep = _original("time", "sleep")
-if sys.platform == "linux":  # the viewers run elsewhere too
+if sys.platform != "win32":  # the viewers run there too
     poll = _original("select", "poll")

@@ -9,7 +9,7 @@ from contextlib import ExitStack, contextmanager
 from typing import Any
 
 from tracetui.errors import UserError
-from tracetui.job.streams import write_all
+from tracetui_probes.writing import write_all
 
 _LONG_S = 0.5
 

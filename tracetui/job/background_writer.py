@@ -5,7 +5,7 @@ import threading
 from contextlib import suppress
 from queue import SimpleQueue
 
-from tracetui.job.streams import write_all
+from tracetui_probes.writing import write_all
 
 MOST_QUEUED_BYTES = 64 << 20
 

@@ -1,7 +1,6 @@
 """The caller's descriptors are the job's. We keep none of them open, and yet our lines reach its stderr."""
 
 import os
-import select
 import sys
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor, wait
@@ -11,6 +10,7 @@ from functools import partial
 from tracetui.errors import tolerating
 from tracetui.job.background import signals_blocked
 from tracetui_probes import unpatched
+from tracetui_probes.writing import write_all
 
 
 @contextmanager
@@ -45,16 +45,6 @@ def stderr_name() -> str:
         return os.readlink("/proc/self/fd/2")
     except OSError:
         return ""
-
-
-def write_all(descriptor: int, data: bytes) -> None:
-    while data:
-        try:
-            data = data[unpatched.write(descriptor, data) :]
-        except BlockingIOError:  # whoever shares it may have made it non-blocking
-            writable = select.poll()  # unlike select, it takes a descriptor past 1023
-            writable.register(descriptor, select.POLLOUT)
-            writable.poll()
 
 
 class StderrRelay:

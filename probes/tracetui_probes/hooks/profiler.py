@@ -8,7 +8,7 @@ import time
 from threading import get_native_id
 from typing import Any, Callable
 
-from tracetui_probes import protocol, unpatched
+from tracetui_probes import own_threads, protocol, unpatched
 from tracetui_probes.connection import collector
 from tracetui_probes.kinds import MilestoneKind
 from tracetui_probes.native_log import native_log
@@ -90,7 +90,7 @@ class Profiler:
             return
         capture = self._capture = _Capture(os.fsdecode(folder))
         try:
-            unpatched.start_new_thread(self._run, (capture,))
+            own_threads.start(self._run, capture)
         except RuntimeError:  # the job has used up its threads
             capture.is_over = True
             self._report(MilestoneKind.PROFILE_FAILED)

@@ -8,9 +8,10 @@ from contextlib import ExitStack, suppress
 from functools import partial
 
 from tracetui.errors import tolerating
-from tracetui.job.streams import write_all
 from tracetui_probes.messages import MessageFilter
+from tracetui_probes.protocol import NEW_STDERR
 from tracetui_probes.spool import Spool
+from tracetui_probes.writing import write_all
 
 _PATIENCE_S = 0.2
 _writers: list[threading.Thread] = []
@@ -24,18 +25,31 @@ class LastMessages:
         self._pid = pid
         self._spool = spool
         self._path: int | None = None
+        self._changes = 0
+        """How many of the process's changes of stderr came before that path."""
 
     def follow_stderr(self) -> None:
         """For a change that the probes did not see, as native code may make."""
+        changes = self._spool.header.stderr_changes
         with suppress(OSError):
-            self.note_stderr(os.open(f"/proc/{self._pid}/fd/{self._spool.header.destination or 2}", os.O_PATH))
+            self._keep(os.open(f"/proc/{self._pid}/fd/{self._spool.header.destination or 2}", os.O_PATH), changes)
 
-    def note_stderr(self, path: int) -> None:
+    def take_stderr(self, message: bytes, path: int) -> None:
+        """From a `NEW_STDERR` message, which may have waited while `follow_stderr` saw a later file."""
+        changes = message.removeprefix(NEW_STDERR)
+        if changes.isdigit() and int(changes) > self._changes:
+            self._keep(path, int(changes))
+        else:
+            os.close(path)
+
+    def _keep(self, path: int | None, changes: int) -> None:
         if self._path is not None:
             os.close(self._path)
-        self._path = path
+        self._path, self._changes = path, changes
 
     def print(self) -> None:
+        if self._changes < (changes := self._spool.header.stderr_changes):
+            self._keep(None, changes)  # word of the last did not fit in the socket, and nobody may read the old file
         text = b""
         with tolerating(ValueError, TypeError):
             text = self._unrelayed()

@@ -19,6 +19,7 @@ from tracetui_probes import protocol
 from tracetui_probes.spool import Spool
 
 _BEHIND_BYTES = 256 << 10
+_NEW_STDERR_BYTES = 32
 _MOST_LAST_READS = 100
 """More than a full spool takes. A process that outlives the collector may write for ever."""
 
@@ -115,8 +116,11 @@ class ProbeConnection:
         """A process's end may be seen before what it last sent."""
         with suppress(OSError):
             self.connection.getsockopt(socket.SOL_SOCKET, socket.SO_ERROR)  # clears the reset of an unread request
-            while paths := socket.recv_fds(self.connection, len(protocol.NEW_STDERR), 1)[1]:
-                self.last_messages.note_stderr(*paths)
+            while True:
+                message, paths, _, _ = socket.recv_fds(self.connection, _NEW_STDERR_BYTES, 1)
+                if not paths:
+                    return
+                self.last_messages.take_stderr(message, paths[0])
 
     def _follow_gpus(self, now: int) -> None:
         times = self.parser.spans.device_times

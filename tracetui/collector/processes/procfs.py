@@ -155,11 +155,11 @@ def reaped_exit_code(pidfd: int) -> int | None:
     return None
 
 
-def lacks_handler(pid: int, number: int) -> bool:
+def has_handler(pid: int, number: int) -> bool:
     """False where the kernel does not say, as under gVisor."""
     status = b" ".join(of_thread(pid, pid, "status"))
     caught = re.search(rb"SigCgt: ([0-9a-f]+)", status)
-    return caught is not None and not int(caught[1], 16) >> (number - 1) & 1
+    return caught is not None and bool(int(caught[1], 16) >> (number - 1) & 1)
 
 
 def signal_thread(pid: int, thread: int, number: int) -> None:

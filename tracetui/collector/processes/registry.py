@@ -112,8 +112,8 @@ class ProcessRegistry:
         elif message[:1] == protocol.HELLO and len(descriptors) > 1:
             with tolerating(msgspec.DecodeError, OSError):
                 self._attach(pid, connection, msgspec.json.decode(message[1:], type=Hello), descriptors)
-        elif message == protocol.NEW_STDERR and len(descriptors) == 1 and pid in self.probes:
-            self.probes[pid].last_messages.note_stderr(descriptors.pop())
+        elif message[:1] == protocol.NEW_STDERR and len(descriptors) == 1 and pid in self.probes:
+            self.probes[pid].last_messages.take_stderr(message, descriptors.pop())
         else:
             self._on_request(message)
 

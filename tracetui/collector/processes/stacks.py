@@ -29,6 +29,7 @@ from tracetui.diagnosis.threads import works_for_tensorflow
 from tracetui.errors import log, tolerating
 from tracetui.events import types as ev
 from tracetui_probes.frames import own_packages, package_of
+from tracetui_probes.own_threads import run_own_thread
 from tracetui_probes.protocol import END_OF_STACKS, WANT_STACKS
 
 PATIENCE_S = 2.0
@@ -39,15 +40,6 @@ NATIVE_MEMORY = 2 << 30
 MOST_FRAMES = 200
 _MOST_NATIVE_THREADS = 16
 _NATIVE = "py-spy --native"
-_OWN_THREADS = (
-    ("/tracetui_probes/connection.py", "_stand_by"),
-    ("/tracetui_probes/gpu_streams.py", "_watch"),
-    ("/tracetui_probes/hooks/profiler.py", "_run"),
-    ("/tracetui_probes/relay.py", "_write_all_waiting"),
-    ("/tracetui_probes/sampling.py", "_sample"),
-    ("/tracetui_probes/silent/readings.py", "_read"),
-)
-"""Where each begins. They are left out."""
 _VERSION_PATIENCE_S = 0.5
 _PAUSE_IN_ANSWER_S = 0.1
 _ANSWER_S = 0.3
@@ -78,7 +70,7 @@ class _SpyThread(msgspec.Struct):
 
 def _begins_own_thread(place: Place) -> bool:
     path, _, function = place
-    return any(path.endswith(file) and function.rpartition(".")[2] == name for file, name in _OWN_THREADS)
+    return function == run_own_thread.__name__ and path.endswith("/tracetui_probes/own_threads.py")
 
 
 class StackDump(NamedTuple):
@@ -220,10 +212,10 @@ def _from_inside(probe: ProbeConnection, dumps: int) -> str:
     for by_signal in (False, True):
         if not by_signal:
             probe.ask(WANT_STACKS)
-        elif procfs.lacks_handler(probe.pid, probe.hello.stack_signal):
-            break  # the signal would kill it, as once Python has shut down
-        else:
+        elif procfs.has_handler(probe.pid, probe.hello.stack_signal):
             procfs.signal_thread(probe.pid, probe.standby_thread, probe.hello.stack_signal)
+        else:
+            break  # the signal would kill a job that has reset all its signals, as a daemon does
         text, grew = b"", time.monotonic()
         # A signal's answer has no end mark. It is whole once it stops growing, which on a busy host is slow to show.
         while time.monotonic() - grew < (_PAUSE_IN_ANSWER_S if text and by_signal else _ANSWER_S):
