@@ -10,6 +10,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+from simulated import Simulated
+
 from benchmarks.running import TRACETUI, show
 from benchmarks.terminal import INSTALLED
 
@@ -74,9 +76,6 @@ class Commands:
         self.time("  again, from its cache", "list", many, cached=True)
 
     def merge(self, minutes: int) -> None:
-        sys.path.append(str(Path(__file__).parent.parent / "tests"))
-        from simulated import Simulated
-
         paths = []
         for worker in range(2):
             host = Simulated(self.folder / f"{minutes}-{worker}.ttrace", local=[worker], host=f"node-{worker}")

@@ -18,7 +18,7 @@ from benchmarks.running import TRACETUI, cpu_seconds, show
 from benchmarks.simulated_collectors import COLLECTIVES, Collector, Job
 from tracetui.diagnosis.thresholds import STALL_FLOOR
 from tracetui.events import types as ev
-from tracetui.job.launch import local_cluster
+from tracetui.job.launch import reserve_port
 from tracetui.recording.reader import Recording
 
 KEY = secrets.token_hex(32)
@@ -78,7 +78,7 @@ class Cluster:
 
 @contextmanager
 def _cluster(workers, path):
-    address = msgspec.json.decode(local_cluster(1)["worker:0"]["TF_CONFIG"])["cluster"]["worker"][0]
+    address = f"127.0.0.1:{reserve_port()}"
     command = [*TRACETUI, "hub", "--listen", address, "--record", path]
     with subprocess.Popen(command, env=os.environ | {"TRACETUI_KEY": KEY}, stderr=subprocess.DEVNULL) as hub:
         try:

@@ -8,14 +8,12 @@ from concurrent.futures import ThreadPoolExecutor
 from itertools import groupby
 from pathlib import Path
 
-from benchmarks.running import show
-from tracetui.cli.demos import stand_in_gpus
-
-sys.path.append(str(Path(__file__).parent.parent / "tests"))
-
 import harness
 from case_checks import KnownShortfall, all_cases
 from stand_in import StandInGpus
+
+from benchmarks.running import show
+from tracetui.cli.demos import stand_in_gpus
 
 
 def main(names):

@@ -201,6 +201,20 @@ def test_an_unwritable_folder_sends_the_recording_to_the_state_folder(tmp_path):
     assert len(list(tmp_path.glob("tracetui/recordings/true-*.ttrace"))) == 1
 
 
+def test_a_local_workers_port_is_kept_for_it(jobs):
+    source = """
+        import errno, json, os, socket
+        config = json.loads(os.environ["TF_CONFIG"])
+        port = int(config["cluster"]["worker"][config["task"]["index"]].split(":")[1])
+        try:
+            socket.socket().bind(("127.0.0.1", port))
+        except OSError as error:
+            os.write(1, f"{errno.errorcode[error.errno]}\\n".encode())
+        socket.create_server(("", port)).close()
+    """
+    assert jobs.complete(source, "--workers", 2).stdout.split() == ["EADDRINUSE"] * 2
+
+
 def test_a_nested_run_works(jobs):
     run = jobs.run([*TRACETUI, "run", "--record", "inner.ttrace", "--", "sh", "-c", "exit 4"])
     assert run.finish() == 4

@@ -7,7 +7,7 @@ import socket
 import subprocess
 import sys
 from collections.abc import Mapping
-from contextlib import ExitStack, suppress
+from contextlib import suppress
 from pathlib import Path
 
 import tracetui_probes
@@ -92,11 +92,19 @@ def original_environment() -> dict[str, str]:
     return {name: value for name, _, value in (entry.partition("=") for entry in entries) if name}
 
 
+def reserve_port() -> int:
+    """While this process lives, the kernel hands it to nobody else, and a server may still ask for it by number."""
+    with socket.socket() as reservation:
+        reservation.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+        reservation.bind(("127.0.0.1", 0))
+        port: int = reservation.getsockname()[1]
+        reservation.detach()
+        return port
+
+
 def local_cluster(workers: int) -> dict[str, dict[str, str]]:
-    """The variables of each local worker."""
-    with ExitStack() as stack:
-        sockets = [stack.enter_context(socket.create_server(("127.0.0.1", 0))) for _ in range(workers)]
-        cluster = {"worker": [f"127.0.0.1:{held.getsockname()[1]}" for held in sockets]}
+    """The variables of each local worker, which binds its port only once it has imported TensorFlow."""
+    cluster = {"worker": [f"127.0.0.1:{reserve_port()}" for _ in range(workers)]}
     return {
         f"worker:{index}": {"TF_CONFIG": json.dumps({"cluster": cluster, "task": {"type": "worker", "index": index}})}
         for index in range(workers)
