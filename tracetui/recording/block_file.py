@@ -44,12 +44,14 @@ class BlockFile:
         self._reset()
 
     def _reset(self) -> None:
-        self._file = _open(self.path)
+        """If the file is no recording, this raises and changes nothing."""
+        file = _open(self.path)
         try:
-            self.header = blocks.read_file_header(self._file, str(self.path))
+            self.header = blocks.read_file_header(file, str(self.path))
         except UserError:
-            self._file.close()
+            file.close()
             raise
+        self._file = file
         self.roster = Roster()
         self.index: dict[int, list[Block]] = defaultdict(list)
         self.damage: dict[int, str] = {}
@@ -70,8 +72,9 @@ class BlockFile:
     def refresh(self) -> bool:
         """Take in what was appended. True if there was anything."""
         if self._was_replaced():
-            self._file.close()
+            earlier = self._file
             self._reset()  # it was trimmed
+            earlier.close()
             return True
         before, spans, row_counts = self._offset, self.index[BlockKind.SPANS], self._row_counts
         for block in blocks.scan(self._file, self._offset, self._kinds):
