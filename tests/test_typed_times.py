@@ -10,6 +10,8 @@ from simulated import Simulated
 from tracetui.errors import UserError
 from tracetui.events.types import SECOND
 from tracetui.recording.reader import Recording
+from tracetui.views.text import clock_time
+from tracetui.views.time_marks import round_times
 from tracetui.views.typed_times import time_of
 
 AFTERNOON = 1_799_068_820  # 2027-01-04 14:20:20 CET
@@ -100,3 +102,9 @@ def test_any_text_is_a_time_in_the_run_or_is_refused(half_hour, text):
         assert half_hour.begin <= time_of(half_hour, text) <= half_hour.end
     except UserError as error:
         assert "\n" not in str(error)
+
+
+def test_an_axis_is_marked_at_round_times_of_the_local_clock():
+    hour = 3600 * SECOND
+    marks = round_times(AFTERNOON * SECOND, AFTERNOON * SECOND + 12 * hour, 6 * hour)
+    assert list(map(clock_time, marks)) == ["18:00:00", "00:00:00"]

@@ -1,5 +1,6 @@
 """What is marked along a time axis: round times, round step numbers and findings."""
 
+import time
 from collections.abc import Iterator
 from itertools import count
 
@@ -29,3 +30,9 @@ def round_intervals() -> Iterator[int]:
     yield from (digit * 10**power for power in range(6) for digit in (1, 2, 5))
     yield from (seconds * ev.SECOND for seconds in _ROUND_SECONDS)
     yield from (days * 86400 * ev.SECOND for days in round_numbers())
+
+
+def round_times(t0: int, t1: int, interval: int) -> range:
+    """Round on this machine's clock, whose zone may be no whole interval from UTC."""
+    zone = time.localtime(t0 // ev.SECOND).tm_gmtoff * ev.SECOND
+    return range(t0 + -(t0 + zone) % interval, t1, interval)

@@ -1,7 +1,6 @@
 """The rows around the lanes: steps and findings above, the time axis and the whole run's step times below."""
 
 import math
-import time
 from itertools import groupby
 
 import numpy as np
@@ -14,7 +13,7 @@ from tracetui.recording.reader import Recording
 from tracetui.recording.steps import step_ends
 from tracetui.ui.canvas import Line
 from tracetui.views.text import MUTED, SEVERITY_COLOURS, clock_time, console
-from tracetui.views.time_marks import extents, round_intervals, round_numbers
+from tracetui.views.time_marks import extents, round_intervals, round_numbers, round_times
 
 _SPARKS = "▁▂▃▄▅▆▇█"
 _SLOW = 3
@@ -86,8 +85,7 @@ def axis(edges: Ints, playhead: int) -> Line:
     for interval in round_intervals():
         if interval >= each * (len(clock_time(last, interval)) + 4):
             break
-    zone = time.localtime(first // ev.SECOND).tm_gmtoff * ev.SECOND
-    for t in range(first + -(first + zone) % interval, last, interval):
+    for t in round_times(first, last, interval):
         ruler.write(ruler.cell(t), f"┴ {clock_time(t, interval)} ")
     x = min(ruler.cell(playhead), len(ruler.cells) - 1)
     left = right = x

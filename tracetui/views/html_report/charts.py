@@ -15,7 +15,7 @@ from tracetui.views.finding import finding_colour
 from tracetui.views.folding import LaneGroup, fold
 from tracetui.views.moment import Moment
 from tracetui.views.text import BLAME, clock, clock_time, plain
-from tracetui.views.time_marks import extents, round_intervals, round_numbers
+from tracetui.views.time_marks import extents, round_intervals, round_numbers, round_times
 
 HEIGHT = 50
 """Of every outline, in its own units."""
@@ -104,7 +104,7 @@ def _axis(moment: Moment, t0: int, t1: int) -> Axis:
     interval = next(interval for interval in round_intervals() if interval * _MOST_TICKS >= t1 - t0)
     times = [
         Tick(at(t), clock_time(t, min(interval, ev.SECOND), t1), f"+{clock(t - recording.begin, interval)}")
-        for t in range(t0 + -t0 % interval, t1, interval)
+        for t in round_times(t0, t1, interval)
     ]
     marks = [
         Mark(at(begin), round(at(end) - at(begin), 2), finding_colour(finding), finding.summary)
