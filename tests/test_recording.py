@@ -3,6 +3,7 @@
 import json
 import os
 import resource
+import signal
 import struct
 import subprocess
 import sys
@@ -20,6 +21,7 @@ from tracetui.analysis.opening import open_recordings
 from tracetui.diagnosis.tracker import FindingTracker
 from tracetui.errors import UserError
 from tracetui.events import types as ev
+from tracetui.events.signals import LinuxSignal
 from tracetui.model import timeline
 from tracetui.model.timeline import State
 from tracetui.recording import blocks, span_cache, totals
@@ -263,12 +265,33 @@ def test_reading_uses_nothing_that_is_particular_to_linux(hang):
     source = """
 import os, signal, socket, sys
 sys.modules.update(dict.fromkeys(["resource", "psutil", "zmq", "tracetui.collector", "tracetui_probes.libc"]))
-del os.O_PATH, os.pread, os.pwrite, signal.SIGRTMAX, signal.SIGUSR1, signal.SIGHUP, socket.SO_PEERCRED
+del os.O_PATH, os.pread, os.pwrite, socket.SO_PEERCRED, signal.Signals
+for name in "RTMAX USR1 HUP KILL CHLD WINCH PROF IO BUS".split():
+    delattr(signal, f"SIG{name}")
 import tracetui.cli.commands.view, tracetui.analysis.merge, tracetui.cli.app
 tracetui.cli.app.main()
 """
     done = subprocess.run([sys.executable, "-c", source, "report", hang], capture_output=True, text=True)
     assert (done.returncode, done.stderr, "STALL" in done.stdout) == (1, "", True)
+
+
+def test_recorded_signals_have_the_numbers_that_linux_gives_them():
+    assert {known.name: known.value for known in LinuxSignal} == {signal.Signals(n).name: n for n in range(1, 32)}
+
+
+def test_a_reader_goes_on_once_a_file_that_took_its_recordings_place_is_gone(tmp_path):
+    job = Simulated(tmp_path / "run.ttrace")
+    train(job, 3)
+    job.flush()
+    recording = Recording(job.path)
+    aside = job.path.rename(tmp_path / "aside")
+    job.path.write_text("something else")
+    with pytest.raises(UserError, match="not a tracetui recording"):
+        recording.refresh()
+    aside.rename(job.path)
+    train(job, 2)
+    job.finish()
+    assert recording.refresh() and counts(report_facts(recording)) == [(50, 50)] * 2
 
 
 def test_a_merge_names_each_file_that_is_damaged_at_the_same_byte(tmp_path):

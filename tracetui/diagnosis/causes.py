@@ -1,6 +1,5 @@
 """Ask what the workers of an incident did differently before it, and whether that explains it."""
 
-import signal
 from dataclasses import replace
 
 from tracetui.diagnosis import branches, thresholds
@@ -14,8 +13,15 @@ from tracetui.diagnosis.rules.waiting import Absent, Different, Skipped
 from tracetui.diagnosis.snapshot import Snapshot
 from tracetui.events import types as ev
 from tracetui.events.kinds import ActionKind, FindingKind
+from tracetui.events.signals import LinuxSignal
 
-_ROUTINE_SIGNALS = (signal.SIGCHLD, signal.SIGWINCH, signal.SIGPROF, signal.SIGVTALRM, signal.SIGIO)
+_ROUTINE_SIGNALS = (
+    LinuxSignal.SIGCHLD,
+    LinuxSignal.SIGWINCH,
+    LinuxSignal.SIGPROF,
+    LinuxSignal.SIGVTALRM,
+    LinuxSignal.SIGIO,
+)
 
 
 def with_history(incident: Incident, job: Snapshot) -> Incident:

@@ -2,10 +2,10 @@
 
 import math
 import re
-import signal
 from collections.abc import Iterable
 
 from tracetui.events.kinds import Purpose, SiteKind
+from tracetui.events.signals import LinuxSignal
 from tracetui.events.types import SECOND, Frame, Frames, Shape, Site
 
 MOST_NAMES = 4
@@ -105,7 +105,7 @@ def purpose(site: Site) -> str:
 
 
 def signal_name(number: int) -> str:
-    return signal.Signals(number).name if number in signal.Signals.__members__.values() else f"signal {number}"
+    return LinuxSignal(number).name if number in LinuxSignal else f"signal {number}"
 
 
 def exit_status(code: int | None) -> str:

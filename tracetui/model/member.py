@@ -1,15 +1,14 @@
 """What is known of one process of the job."""
 
-import signal
 from bisect import bisect_right
 from dataclasses import dataclass, field
 from typing import Protocol
 
 from tracetui.events import types as ev
 from tracetui.events.kinds import ActionKind, Fate, MilestoneKind
+from tracetui.events.signals import LinuxSignal
 
-_SIGBUS_ON_LINUX = 7
-CRASHES = (signal.SIGSEGV, signal.SIGABRT, signal.SIGILL, signal.SIGFPE, _SIGBUS_ON_LINUX)
+CRASHES = (LinuxSignal.SIGSEGV, LinuxSignal.SIGABRT, LinuxSignal.SIGILL, LinuxSignal.SIGFPE, LinuxSignal.SIGBUS)
 
 
 class Periods:

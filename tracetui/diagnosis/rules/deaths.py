@@ -1,6 +1,5 @@
 """A worker raised, was killed, or left while others needed it."""
 
-import signal
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
@@ -15,6 +14,7 @@ from tracetui.diagnosis.snapshot import Snapshot
 from tracetui.diagnosis.threads import MAIN_THREAD
 from tracetui.events import types as ev
 from tracetui.events.kinds import Fate, FindingKind, MilestoneKind, Severity, SiteKind
+from tracetui.events.signals import LinuxSignal
 from tracetui.model.member import CRASHES, Member
 
 TIMED_OUT = "DEADLINE_EXCEEDED"
@@ -79,7 +79,9 @@ def _is_victim(member: Member) -> bool:
     if error := _fatal_error(member):
         return bool(member.task and lost_a_peer(error))
     # TensorFlow aborts a process whose coordination service has gone.
-    return bool(member.exit and member.exit.code == -signal.SIGABRT and MilestoneKind.LOST_PEER in member.milestones)
+    return bool(
+        member.exit and member.exit.code == -LinuxSignal.SIGABRT and MilestoneKind.LOST_PEER in member.milestones
+    )
 
 
 def _left_at(job: Snapshot, member: Member) -> int | None:
@@ -132,7 +134,7 @@ def _held_up(job: Snapshot, others: list[Member]) -> list[ev.Span]:
 def _is_missed(job: Snapshot, member: Member, left: int, victims_left: list[int]) -> bool:
     """Whether an exit with no exception is a fault."""
     code = member.exit.code if member.exit else None
-    ended_on_purpose = code == -signal.SIGTERM or (code == -signal.SIGKILL and member.process.parent)
+    ended_on_purpose = code == -LinuxSignal.SIGTERM or (code == -LinuxSignal.SIGKILL and member.process.parent)
     if ended_on_purpose and member.exit and not (member.task or member.exit.out_of_memory):
         # Nobody needs it, and the job may have ended it itself.
         return job.roster.finished is not None and job.roster.finished.code != 0

@@ -1,7 +1,5 @@
 """The words for a worker that has left, and TensorFlow's cryptic errors in plain ones."""
 
-import signal
-
 from tracetui.diagnosis import wording
 from tracetui.diagnosis.frames import nearest
 from tracetui.diagnosis.rules.deaths import Death, Ended, Raised
@@ -11,6 +9,7 @@ from tracetui.diagnosis.sentences.narrator import SAME_STEPS, Narrator, Words, w
 from tracetui.diagnosis.thresholds import SETTLED
 from tracetui.events import types as ev
 from tracetui.events.kinds import Fate, FindingKind, MilestoneKind
+from tracetui.events.signals import LinuxSignal
 from tracetui.model.layout import Lane
 from tracetui.model.tasks import natural
 
@@ -74,7 +73,7 @@ def _who_killed(ended: ev.Exited | None) -> str:
     if ended is None or ended.code is None:
         return "No exit handler ran, so a signal, a crash or os._exit ended it. Its launcher has the status."
     advice = f"Find what sent {wording.signal_name(-ended.code)}: a scheduler's limit, a pre-emption or a person."
-    if ended.code != -signal.SIGKILL:
+    if ended.code != -LinuxSignal.SIGKILL:
         return advice
     if ended.out_of_memory is None:
         return f"{advice} Check `dmesg` for the out-of-memory killer."
@@ -109,7 +108,7 @@ def _ended(fact: Ended, say: Narrator) -> Words:
                 f"{summary}. Its memory {growth}",
                 f"More memory would only delay this. {memory.remedy(leak.growth)}",
             )
-        elif fact.kind == FindingKind.WORKER_KILLED and fact.exit and fact.exit.code in (None, -signal.SIGKILL):
+        elif fact.kind == FindingKind.WORKER_KILLED and fact.exit and fact.exit.code in (None, -LinuxSignal.SIGKILL):
             summary, advice = f"{summary}. Its memory {growth}", f"{_MEMORY_MONITOR} {memory.remedy(leak.growth)}"
         else:
             evidence.append(f"Its memory {growth}.")
