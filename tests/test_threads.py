@@ -103,6 +103,26 @@ def test_a_pause_is_cut_short_and_leaves_the_process_as_it_was(jobs, monkeypatch
     assert (process.status() == psutil.STATUS_STOPPED) == was_stopped
 
 
+def test_a_pause_is_over_only_once_a_tracer_that_is_slow_to_die_has_let_go(jobs, monkeypatch):
+    source = """
+        import ctypes, os, sys, time
+        alive, living = os.pipe()
+        if os.fork():
+            time.sleep(600)
+        os.close(living)
+        os.setsid()
+        ctypes.CDLL(None).ptrace(16, int(sys.argv[1]), 0, 0)  # PTRACE_ATTACH
+        os.read(alive, 1)
+        time.sleep(0.5)  # as py-spy frees its gigabyte
+    """
+    monkeypatch.setattr(pausing, "LONGEST_PAUSE_S", 0.2)
+    pid = jobs.start(["sleep", "600"]).process.pid
+    with pytest.raises(subprocess.TimeoutExpired) as cut:
+        pausing.run_pausing([sys.executable, str(write_script(jobs.folder, source)), str(pid)], pid)
+    assert cut.value.timeout < pausing.LONGEST_RUN_S and not procfs.stat(pid).stopped
+    wait_until(lambda: procfs.thread_stat(pid, pid).state == "S")
+
+
 def test_where_the_kernel_hides_its_threads_there_are_still_pythons_frames(jobs, monkeypatch):
     monkeypatch.setattr(procfs, "of_thread", lambda pid, thread, name: [])
     thread = main_thread_once(jobs, "import time\ntime.sleep(600)  # here", bool)

@@ -13,6 +13,8 @@ LONGEST_PAUSE_S = 4.0
 """Heartbeats are 5 s apart, and peers give up after 10 s."""
 LONGEST_RUN_S = 6.0
 """py-spy first finds the interpreter, which pauses nothing."""
+_LONGEST_DEATH_S = 10.0
+"""py-spy frees its memory before it lets go, and only `timeout` is ours to wait for."""
 _CHECK_S = 0.05
 
 
@@ -40,12 +42,18 @@ def run_pausing(command: list[str], pid: int) -> subprocess.CompletedProcess[byt
                 os.killpg(program.pid, signal.SIGKILL)
                 program.wait()
             if program.returncode and not was_stopped:
-                _resume(pid)
+                _resume(pid, was_killed=program.returncode < 0)
 
 
-def _resume(pid: int) -> None:
-    """The kernel releases what a dead tracer held, but leaves a SIGSTOP with which it attached."""
+def _resume(pid: int, was_killed: bool) -> None:
+    """The kernel releases what a dead tracer held, but leaves a SIGSTOP with which it attached.
+
+    On a busy host that may take effect much later, so a tracer that was killed is always followed by SIGCONT.
+    """
+    deadline = time.monotonic() + _LONGEST_DEATH_S
+    while was_killed and procfs.is_being_traced(pid) and time.monotonic() < deadline:
+        time.sleep(_CHECK_S)
     time.sleep(_CHECK_S)
-    if _state(pid) == "T":
+    if was_killed or _state(pid) == "T":
         with suppress(OSError):
             os.kill(pid, signal.SIGCONT)

@@ -162,6 +162,11 @@ def has_handler(pid: int, number: int) -> bool:
     return caught is not None and bool(int(caught[1], 16) >> (number - 1) & 1)
 
 
+def is_being_traced(pid: int) -> bool:
+    """With ptrace, in any of its threads."""
+    return any(re.search(rb"TracerPid: [1-9]", b" ".join(of_thread(pid, thread, "status"))) for thread in threads(pid))
+
+
 def signal_thread(pid: int, thread: int, number: int) -> None:
     tgkill = {"x86_64": 234, "aarch64": 131, "ppc64le": 250}.get(os.uname().machine)
     if tgkill:
