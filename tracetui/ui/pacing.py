@@ -3,7 +3,7 @@
 import time
 from collections.abc import Callable
 
-ATTENDED_SHARE, UNATTENDED_SHARE = 0.13, 0.013
+ATTENDED_SHARE, UNATTENDED_SHARE = 0.2, 0.013
 ATTENTION_LASTS = 10
 """Seconds after a key or the mouse, in which the user is surely looking."""
 LONGEST_WAIT = 3
