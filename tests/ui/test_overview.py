@@ -1,5 +1,6 @@
 """The screen of a job that does not hang."""
 
+import asyncio
 import re
 
 import pytest
@@ -10,6 +11,7 @@ from tracetui.events import types as ev
 from tracetui.events.kinds import FindingKind
 from tracetui.events.types import SECOND
 from tracetui.recording.reader import Recording
+from tracetui.ui import screen as main_screen
 from tracetui.views import overview, tables, text_report
 from tracetui.views.health import Condition, health
 from tracetui.views.moment import Moment
@@ -211,3 +213,23 @@ def test_one_long_stall_is_no_change_of_pace_and_flattens_no_chart(job):
     figures = overview.Overview(at_the_end(job))
     _, *chart = figures.step_time_lines(100, 6, axis=False)
     assert figures.change is None and " " not in chart[-2].plain[overview.MARGIN :]
+
+
+async def test_the_figures_catch_up_with_the_playhead_once_keys_rest(job, monkeypatch):
+    job.train(60)
+    job.finish()
+    monkeypatch.setattr(main_screen, "_REST_S", 600)
+    async with using(job.path) as user, asyncio.timeout(20):
+        session = user.session
+        await user.press("plus", "plus")
+        before = session.lagging_moment
+        await user.pilot.press("left", "left")
+        await user.pilot.pause()
+        user.app.tick()
+        assert session.lagging_moment is before and session.moment.t < before.t
+
+        monkeypatch.setattr(main_screen, "_REST_S", 0.01)
+        monkeypatch.setattr(user.app.main, "tick", lambda: None)
+        await user.pilot.press("left")
+        while session.lagging_moment is not session.moment:
+            await user.pilot.pause()

@@ -59,6 +59,7 @@ class User:
 
     async def look(self):
         self.app.tick()
+        self.session.catch_up()  # as it does a moment after the last key
         self.app.main.redraw()
         for _ in range(3):  # a draw, a layout, and a paint
             await self.pilot.pause(0)

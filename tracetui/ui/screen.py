@@ -6,6 +6,7 @@ from itertools import count
 from textual.app import ComposeResult
 from textual.notifications import SeverityLevel
 from textual.screen import Screen
+from textual.timer import Timer
 
 from tracetui.errors import UserError, printable
 from tracetui.ui import bars, theme
@@ -31,6 +32,8 @@ from tracetui.views.verdict import verdict_text
 _BARS = 3
 _PROFILE_NOTICE_S = 30
 _LANES_SHARE = 0.4
+_REST_S = 0.04
+"""Longer than a held key takes to repeat."""
 
 
 class Split(Enum):
@@ -55,6 +58,7 @@ class MainScreen(Screen[None]):
         self._split = Split.BOTH
         self.pacer = Pacer(session.latest_news)
         self._stale = self._drawing_soon = False
+        self._until_rest: Timer | None = None
         self._shown_verdict = 0
         self._shown_selection: object = None
         self._behind_selection = self.pane
@@ -67,7 +71,7 @@ class MainScreen(Screen[None]):
 
     def tick(self) -> None:
         session = self.session
-        self._stale |= session.tick(self.pacer.is_attended)
+        self._stale |= session.tick(self.pacer.is_attended, is_at_rest=not self._until_rest)
         faults = session.new_faults() if self._stale else []
         if faults and session.playhead.mode is not Mode.FOLLOWING and session.live:
             self.say(f"{faults[0].summary}. Press f to see it.", faults[0].severity.upper())
@@ -82,7 +86,19 @@ class MainScreen(Screen[None]):
         """Keys that are already queued are handled first, so that holding one down builds no backlog."""
         if not self._drawing_soon:
             self._drawing_soon = True
-            self.call_later(self._draw)
+            self.call_later(self._answer)
+
+    def _answer(self) -> None:
+        """Figures that lag catch up once keys rest, so that they hold up neither this paint nor the next key's."""
+        self._draw()
+        if self._until_rest:
+            self._until_rest.stop()
+        self._until_rest = self.set_timer(_REST_S, self._come_to_rest)
+
+    def _come_to_rest(self) -> None:
+        self._until_rest = None
+        if not self._drawing_soon and self.session.catch_up():
+            self._draw()
 
     def _draw(self) -> None:
         self._stale = self._drawing_soon = False

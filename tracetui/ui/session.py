@@ -83,7 +83,7 @@ class Session:
 
     @property
     def lagging_moment(self) -> Moment:
-        """For figures that are too dear to work out for every frame. While paused, it catches up at the next tick."""
+        """For figures that are too dear to work out for every frame. While paused, it waits for `catch_up`."""
         if self.playhead.mode is not Mode.PAUSED and self._is_outdated(self._lagging):
             self._lagging = self.moment
         return self._lagging
@@ -116,7 +116,7 @@ class Session:
             yield Caveat("no signal", self.no_signal)
         yield from health.caveats(self.moment)
 
-    def tick(self, attended: bool = True) -> bool:
+    def tick(self, attended: bool = True, is_at_rest: bool = True) -> bool:
         """Take in what is new, and move on. True if the screen is out of date."""
         now, playhead = self.clock(), self.playhead
         elapsed, self._ticked = now - self._ticked, now
@@ -129,9 +129,14 @@ class Session:
                 playhead.mode = Mode.FOLLOWING if self.live else Mode.PAUSED
             if self.selection and not self.selection.ended:
                 self.selection = RecordedCollective(self.recording, self.selection.key, self.selection.around)
-        if playhead.mode is Mode.PAUSED and self._lagging is not self.moment:
-            self._lagging, changed = self.moment, True
-        return changed
+        return (is_at_rest and self.catch_up()) or changed
+
+    def catch_up(self) -> bool:
+        """While paused, move the lagging moment to the playhead. True if it was elsewhere."""
+        if self.playhead.mode is not Mode.PAUSED or self._lagging is self.moment:
+            return False
+        self._lagging = self.moment
+        return True
 
     def _listen(self, now: float, attended: bool) -> bool:
         # The last output and findings may follow the job's end.
