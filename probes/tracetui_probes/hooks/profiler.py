@@ -102,8 +102,8 @@ class Profiler:
         except Exception as error:
             if type(error).__name__ == "AlreadyExistsError":  # someone captures through the cluster's port
                 outcome = MilestoneKind.PROFILE_YIELDED
+        self._report(outcome)  # first, as the exit waits only until it is over
         capture.is_over = True
-        self._report(outcome)
 
     def _report(self, outcome: MilestoneKind) -> None:
         """A capture that the exit cuts short has not failed. The collector hears of the exit later, and says that."""
