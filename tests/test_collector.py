@@ -17,7 +17,7 @@ from harness import wait_until, write_script
 
 from tracetui.analysis.engine import Engine
 from tracetui.collector.output import MOST_BYTES_A_READ, OutputFile
-from tracetui.collector.processes import procfs, stacks
+from tracetui.collector.processes import own_dump, procfs, stacks
 from tracetui.collector.processes.last_messages import wait_for_last_messages
 from tracetui.collector.processes.registry import ProcessRegistry
 from tracetui.collector.source_code import Sources
@@ -114,6 +114,7 @@ def test_a_process_whose_python_has_shut_down_is_not_killed_by_a_request_for_its
     run.wait(lambda: run.stderr)
     collecting.registry.read(ev.now())
     monkeypatch.setattr(procfs, "has_handler", lambda pid, number: True)  # as it had, a moment before
+    monkeypatch.setattr(own_dump, "_is_gil_held", lambda probe, before: True)
     assert not collecting.stacks_of(run).threads
     run.process.terminate()
     assert run.finish() == -signal.SIGTERM
@@ -136,9 +137,70 @@ def test_a_job_that_has_reset_its_signals_is_not_killed_by_a_request_for_its_sta
     collecting.registry.read(ev.now())
     if not kernel_says:
         monkeypatch.setattr(procfs, "of_thread", lambda pid, thread, name: [])
+    monkeypatch.setattr(own_dump, "_is_gil_held", lambda probe, before: True)
     collecting.stacks_of(run)
     run.process.terminate()
     assert run.finish() == -signal.SIGTERM
+
+
+HOLDS_THE_GIL = {
+    "asleep": "ctypes.PyDLL(None).sleep(600)",
+    "computing": "re.match('(a*)*b', 'a' * 100)",
+}
+
+
+@pytest.mark.parametrize("how", HOLDS_THE_GIL)
+def test_a_job_that_holds_the_gil_gives_its_stacks_by_signal(collecting, how):
+    source = f"""
+    import re
+    while not collector.spool.header.standby_thread:
+        time.sleep(0.01)
+    print("holding", flush=True)
+    {HOLDS_THE_GIL[how]}
+    """
+    run = collecting.start(source)
+    run.wait(lambda: run.stdout)
+    collecting.registry.read(ev.now())
+    _, name, places = run.wait(lambda: collecting.stacks_of(run).threads)[-1]
+    assert (name, places[-1][2]) == ("MainThread", "<module>")
+
+
+@pytest.mark.parametrize("why", ["no CPU", "threads take turns"])
+def test_a_job_whose_python_runs_gets_no_signal_however_late_it_answers(collecting, monkeypatch, why):
+    source = f"""
+    import threading
+    from tracetui_probes import protocol
+    def spin(*_):
+        while True:
+            pass
+    collector.on_request(protocol.WANT_STACKS, spin)  # as if it never won the GIL
+    for _ in range({1 if why == "no CPU" else 8}):
+        threading.Thread(target=spin).start()
+    print("running", flush=True)
+    time.sleep(600)
+    """
+    signals = mock.Mock()
+    monkeypatch.setattr(procfs, "signal_thread", signals)
+    run = collecting.start(source)
+    run.wait(lambda: run.stdout)
+    run.wait(lambda: collecting.registry.read(ev.now()) or collecting.registry.probes[run.process.pid].standby_thread)
+    if why == "no CPU":
+        run.process.send_signal(signal.SIGSTOP)
+    assert not collecting.stacks_of(run).threads and not signals.called
+
+
+def test_half_an_answer_is_no_dump(collecting):
+    source = """
+    from tracetui_probes import protocol
+    half = b'Thread 0x0a (most recent call first):\\n  File "loader.py", line 3 in load\\n'
+    collector.on_request(protocol.WANT_STACKS, lambda _: os.write(collector._stacks.number, half))
+    print("ready", flush=True)
+    time.sleep(600)
+    """
+    run = collecting.start(source)
+    run.wait(lambda: run.stdout)
+    run.wait(lambda: collecting.registry.read(ev.now()) or collecting.registry.probes[run.process.pid].standby_thread)
+    assert not collecting.stacks_of(run).threads
 
 
 def test_a_dump_that_outlasts_its_process_empties_no_other_file(collecting, jobs):

@@ -3,7 +3,6 @@
 import os
 import signal
 from collections import deque
-from operator import sub
 from typing import NamedTuple
 
 from msgspec.structs import replace
@@ -38,13 +37,6 @@ class _CloseLook(NamedTuple):
     threads: dict[int, procfs.Scheduling]
 
 
-def _scheduling_between(first: _CloseLook, last: _CloseLook) -> dict[int, procfs.Scheduling]:
-    return {
-        thread: procfs.Scheduling(*map(sub, after, first.threads.get(thread, procfs.Scheduling())))
-        for thread, after in last.threads.items()
-    }
-
-
 def _works(pid: int, thread: int, used: procfs.Scheduling) -> bool:
     if used.cpu_seconds > _POLLING_RUN_S * used.runs:
         return True
@@ -54,7 +46,7 @@ def _works(pid: int, thread: int, used: procfs.Scheduling) -> bool:
 
 def _is_computing(pid: int, first: _CloseLook, last: _CloseLook) -> bool:
     """Time spent waiting for a core counts, or a crowded host would make a computation look like a hang."""
-    threads = _scheduling_between(first, last)
+    threads = procfs.scheduling_between(first.threads, last.threads)
     wanted = sum(used.cpu_seconds + used.delay_seconds for thread, used in threads.items() if _works(pid, thread, used))
     return wanted > _COMPUTING * (last.t - first.t) / ev.SECOND
 
@@ -133,7 +125,9 @@ class ProcessMonitor:
         first = list(self._looks)[-_CPU_READINGS:][0]
         if seconds := (last.t - first.t) / ev.SECOND:
             used = last.cpu_seconds - first.cpu_seconds
-            delayed = sum(thread.delay_seconds for thread in _scheduling_between(first, last).values())
+            delayed = sum(
+                thread.delay_seconds for thread in procfs.scheduling_between(first.threads, last.threads).values()
+            )
             # The kernel adds a delay up only once it is over, so one that goes on shows in the state alone.
             vitals.starved = delayed > max(2 * used, seconds / 2) or (stat.runnable and not vitals.busy and not used)
             vitals.children_busy = self._awaited_children_use(_WORKING_CHILDREN, first, last, ignored=set())

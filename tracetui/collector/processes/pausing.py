@@ -23,6 +23,17 @@ def _state(pid: int) -> str:
     return stat.state if stat else ""
 
 
+def _is_held(pid: int) -> bool:
+    return any(procfs.tracer_of(pid, thread) for thread in procfs.threads(pid))
+
+
+def is_stopped_for_good(pid: int) -> bool:
+    """As opposed to paused by someone's py-spy, such as that of `tracetui dump --native`."""
+    tracer = procfs.tracer_of(pid, pid)
+    spy = procfs.thread_stat(tracer, tracer) if tracer else None
+    return not (spy and spy.name == "py-spy") and _state(pid) in ("t", "T")
+
+
 def run_pausing(command: list[str], pid: int) -> subprocess.CompletedProcess[bytes]:
     """In a session of its own, since Ctrl-Z would stop it with the process paused. `timeout` ends it if we cannot."""
     was_stopped, limiter = _state(pid) == "T", shutil.which("timeout")
@@ -30,13 +41,15 @@ def run_pausing(command: list[str], pid: int) -> subprocess.CompletedProcess[byt
     began = unpaused_at = time.monotonic()
     with subprocess.Popen(limited, stdout=subprocess.PIPE, stderr=subprocess.PIPE, start_new_session=True) as program:
         try:
-            while (now := time.monotonic()) - unpaused_at < LONGEST_PAUSE_S and now - began < LONGEST_RUN_S:
+            while True:
+                now = time.monotonic()
                 if _state(pid) not in ("t", "T"):
                     unpaused_at = now
+                if now - unpaused_at >= LONGEST_PAUSE_S or now - began >= LONGEST_RUN_S:
+                    raise subprocess.TimeoutExpired(command, now - began)
                 with suppress(subprocess.TimeoutExpired):
                     output, errors = program.communicate(timeout=_CHECK_S)
                     return subprocess.CompletedProcess(command, program.returncode, output, errors)
-            raise subprocess.TimeoutExpired(command, now - began)
         finally:
             if program.returncode is None:
                 os.killpg(program.pid, signal.SIGKILL)
@@ -51,7 +64,7 @@ def _resume(pid: int, was_killed: bool) -> None:
     On a busy host that may take effect much later, so a tracer that was killed is always followed by SIGCONT.
     """
     deadline = time.monotonic() + _LONGEST_DEATH_S
-    while was_killed and procfs.is_being_traced(pid) and time.monotonic() < deadline:
+    while was_killed and _is_held(pid) and time.monotonic() < deadline:
         time.sleep(_CHECK_S)
     time.sleep(_CHECK_S)
     if was_killed or _state(pid) == "T":

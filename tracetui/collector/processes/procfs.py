@@ -7,6 +7,7 @@ import os
 import re
 import struct
 from contextlib import suppress
+from operator import sub
 from pathlib import Path
 from stat import S_IWUSR
 from typing import NamedTuple
@@ -116,6 +117,10 @@ def scheduling(pid: int) -> dict[int, Scheduling]:
     return {thread: Scheduling(own[0] / 1e9, own[1] / 1e9, own[2]) for thread, own in counts.items() if any(own)}
 
 
+def scheduling_between(first: dict[int, Scheduling], last: dict[int, Scheduling]) -> dict[int, Scheduling]:
+    return {thread: Scheduling(*map(sub, after, first.get(thread, Scheduling()))) for thread, after in last.items()}
+
+
 def thread_stat(pid: int, thread: int) -> ThreadStat | None:
     name, _, rest = b" ".join(of_thread(pid, thread, "stat")).decode(errors="replace").rpartition(") ")
     fields = rest.split()
@@ -155,16 +160,34 @@ def reaped_exit_code(pidfd: int) -> int | None:
     return None
 
 
+def _status(pid: int, thread: int, field: str) -> bytes:
+    """Empty where the kernel does not say, as gVisor does not of signals."""
+    found = re.search(rf" {field}: (\S+)".encode(), b" ".join(of_thread(pid, thread, "status")))
+    return found[1] if found else b""
+
+
+def _signals(pid: int, thread: int, field: str) -> set[int]:
+    mask = int(_status(pid, thread, field) or b"0", 16)
+    return {bit + 1 for bit in range(mask.bit_length()) if mask >> bit & 1}
+
+
 def has_handler(pid: int, number: int) -> bool:
-    """False where the kernel does not say, as under gVisor."""
-    status = b" ".join(of_thread(pid, pid, "status"))
-    caught = re.search(rb"SigCgt: ([0-9a-f]+)", status)
-    return caught is not None and bool(int(caught[1], 16) >> (number - 1) & 1)
+    return number in _signals(pid, pid, "SigCgt")
 
 
-def is_being_traced(pid: int) -> bool:
-    """With ptrace, in any of its threads."""
-    return any(re.search(rb"TracerPid: [1-9]", b" ".join(of_thread(pid, thread, "status"))) for thread in threads(pid))
+def is_blocking(pid: int, thread: int, number: int) -> bool:
+    return number in _signals(pid, thread, "SigBlk")
+
+
+def pending_signals(pid: int) -> set[int]:
+    """Those that it has yet to take, and does not ignore."""
+    pending = _signals(pid, pid, "ShdPnd")
+    return pending and pending - _signals(pid, pid, "SigIgn")
+
+
+def tracer_of(pid: int, thread: int) -> int:
+    """The pid that holds it with ptrace, or 0."""
+    return int(_status(pid, thread, "TracerPid") or 0)
 
 
 def signal_thread(pid: int, thread: int, number: int) -> None:

@@ -18,6 +18,7 @@ from tracetui.analysis.engine import Engine
 from tracetui.collector.processes import procfs, stacks
 from tracetui.collector.processes.event_filter import EventFilter
 from tracetui.collector.processes.monitor import ProcessMonitor
+from tracetui.collector.processes.pausing import is_stopped_for_good
 from tracetui.collector.processes.probe_connection import Hello, ProbeConnection
 from tracetui.collector.source_code import Sources
 from tracetui.collector.spool.site_ids import SiteIds
@@ -178,7 +179,9 @@ class ProcessRegistry:
         if monitor is None:
             return
         if stat := monitor.living():
-            if measure and not self._stacks.is_pausing(monitor):  # it would seem to be stopped
+            is_paused = self._stacks.is_pausing(monitor) or (stat.stopped and not is_stopped_for_good(pid))
+            monitor.was_paused |= is_paused
+            if measure and not is_paused:
                 self._measure(monitor, stat)
             return
         if monitor.pidfd is not None:

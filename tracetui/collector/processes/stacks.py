@@ -6,7 +6,6 @@ import shlex
 import shutil
 import subprocess
 import sys
-import time
 from collections.abc import Callable, Container, Iterator, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
@@ -19,8 +18,8 @@ from typing import Any, NamedTuple
 import msgspec
 from msgspec.structs import replace
 
-from tracetui.collector.processes import procfs
 from tracetui.collector.processes.monitor import ProcessMonitor
+from tracetui.collector.processes.own_dump import own_dump
 from tracetui.collector.processes.pausing import run_pausing
 from tracetui.collector.processes.probe_connection import ProbeConnection
 from tracetui.collector.processes.thread_states import Measurement
@@ -30,7 +29,6 @@ from tracetui.errors import log, tolerating
 from tracetui.events import types as ev
 from tracetui_probes.frames import own_packages, package_of
 from tracetui_probes.own_threads import run_own_thread
-from tracetui_probes.protocol import END_OF_STACKS, WANT_STACKS
 
 PATIENCE_S = 2.0
 QUICKLY_S = 0.3
@@ -41,8 +39,6 @@ MOST_FRAMES = 200
 _MOST_NATIVE_THREADS = 16
 _NATIVE = "py-spy --native"
 _VERSION_PATIENCE_S = 0.5
-_PAUSE_IN_ANSWER_S = 0.1
-_ANSWER_S = 0.3
 _THREAD = re.compile(r"^(?:Current t|T)hread 0x([0-9a-f]+).*\n((?:  .*\n)*)", re.M)
 _MORE_THREADS = "\n...\n"
 """faulthandler stops after 100."""
@@ -205,36 +201,12 @@ def parse_dump(text: str) -> list[tuple[int, str, list[Place]]]:
     return [(i, "MainThread" if n == main else "", places) for n, (i, places) in enumerate(threads.items(), 1)]
 
 
-def _from_inside(probe: ProbeConnection, dumps: int) -> str:
-    """The probe's thread is asked first. If the GIL is held, a signal to that thread does it without."""
-    os.ftruncate(dumps, 0)  # or it would grow until `ulimit -f` stopped it
-    os.lseek(dumps, 0, os.SEEK_SET)
-    for by_signal in (False, True):
-        if not by_signal:
-            probe.ask(WANT_STACKS)
-        elif procfs.has_handler(probe.pid, probe.hello.stack_signal):
-            procfs.signal_thread(probe.pid, probe.standby_thread, probe.hello.stack_signal)
-        else:
-            break  # the signal would kill a job that has reset all its signals, as a daemon does
-        text, grew = b"", time.monotonic()
-        # A signal's answer has no end mark. It is whole once it stops growing, which on a busy host is slow to show.
-        while time.monotonic() - grew < (_PAUSE_IN_ANSWER_S if text and by_signal else _ANSWER_S):
-            time.sleep(0.03)
-            if (size := os.fstat(dumps).st_size) > len(text):
-                text, grew = os.pread(dumps, size, 0), time.monotonic()
-            if END_OF_STACKS in text:
-                break
-        if text:
-            return text.partition(END_OF_STACKS)[0].decode(errors="replace")
-    return ""
-
-
 def _python_stacks(pid: int, probe: ProbeConnection | None) -> StackDump:
     dump = with_py_spy(pid)
     if dump.threads or probe is None or not probe.standby_thread:
         return dump
     with tolerating(OSError), probe.open_stacks() as dumps:
-        if threads := parse_dump(_from_inside(probe, dumps.fileno())):
+        if threads := parse_dump(own_dump(probe, dumps.fileno())):
             return StackDump(threads, "in-process", f"These stacks come from inside the process: {dump.problem}")
     return dump
 

@@ -1,0 +1,69 @@
+"""Have a traced process write its own Python stacks, where py-spy cannot read them."""
+
+import os
+import time
+
+from tracetui.collector.processes import procfs
+from tracetui.collector.processes.probe_connection import ProbeConnection
+from tracetui.collector.processes.procfs import Scheduling
+from tracetui_probes.protocol import END_OF_STACKS, WANT_STACKS
+
+_PATIENCE_S = 1.5
+_CHECK_S = 0.03
+_WATCH_S = 0.3
+_FEWEST_TRIES = 10
+"""A thread that waits for the GIL wakes every 5 ms to ask for it."""
+_HOLDERS_CPU_S = 0.05
+"""Python would have handed the GIL over ten times in this."""
+_MOST_OTHER_CPU_S = 0.03
+
+
+def own_dump(probe: ProbeConnection, dumps: int) -> str:
+    """In faulthandler's format, or nothing. `dumps` is the file that the process writes it to."""
+    os.ftruncate(dumps, 0)  # or it would grow until `ulimit -f` stopped it
+    os.lseek(dumps, 0, os.SEEK_SET)
+    probe.ask(WANT_STACKS)
+    deadline = time.monotonic() + _PATIENCE_S
+    while time.monotonic() < deadline:
+        before, watched_until = procfs.scheduling(probe.pid), time.monotonic() + _WATCH_S
+        while time.monotonic() < watched_until:
+            time.sleep(_CHECK_S)
+            if END_OF_STACKS in _written(dumps):
+                return _text(dumps)
+        # With no handler, as in a daemon that has reset all its signals, the signal would kill the job.
+        is_safe = _is_gil_held(probe, before) and procfs.has_handler(probe.pid, probe.hello.stack_signal)
+        if is_safe and not _written(dumps):
+            return _by_signal(probe, dumps)
+    return ""
+
+
+def _is_gil_held(probe: ProbeConnection, before: dict[int, Scheduling]) -> bool:
+    """By native code, so that no frame changes. A crowded host, or threads that take turns, also delay an answer."""
+    used = procfs.scheduling_between(before, procfs.scheduling(probe.pid))
+    if used.pop(probe.standby_thread, Scheduling()).runs < _FEWEST_TRIES:
+        return False
+    busiest, *others = sorted((thread.cpu_seconds for thread in used.values()), reverse=True) or [0]
+    if sum(others) > _MOST_OTHER_CPU_S:
+        return False
+    states = (procfs.thread_stat(probe.pid, thread) for thread in used)
+    return busiest > _HOLDERS_CPU_S or not any(stat and stat.state == "R" for stat in states)
+
+
+def _by_signal(probe: ProbeConnection, dumps: int) -> str:
+    """The handler reads frames without the GIL. It writes no end mark, but its signal is blocked while it runs."""
+    signalled = probe.pid, probe.standby_thread, probe.hello.stack_signal
+    procfs.signal_thread(*signalled)
+    deadline = time.monotonic() + _PATIENCE_S
+    while time.monotonic() < deadline:
+        time.sleep(_CHECK_S)
+        if _written(dumps) and not procfs.is_blocking(*signalled):
+            return _text(dumps)
+    return ""
+
+
+def _written(dumps: int) -> bytes:
+    return os.pread(dumps, os.fstat(dumps).st_size, 0)
+
+
+def _text(dumps: int) -> str:
+    return _written(dumps).partition(END_OF_STACKS)[0].decode(errors="replace")
