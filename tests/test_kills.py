@@ -16,6 +16,7 @@ KILLER = """
     from pathlib import Path
     from setups import *
     import psutil, tensorflow, tracetui
+    from tracetui.collector.processes import procfs
     from tracetui.job.control import running_jobs
 
     multiprocessing.set_start_method("fork")
@@ -38,7 +39,8 @@ KILLER = """
         collector = next(p for p in psutil.process_iter(["cmdline"]) if str(folder) in (p.info["cmdline"] or ()))
         time.sleep(chance.uniform(0, 1.5))
         victims = [["job"], ["collector"], ["job", "collector"]][number % 3]
-        now = time.time()
+        # On a crowded host, the collector is behind by as much as it has had to wait for a CPU.
+        now = time.time() - sum(thread.delay_seconds for thread in procfs.scheduling(collector.pid).values())
         for victim in victims:
             {"job": job, "collector": collector}[victim].kill()
         job.kill()

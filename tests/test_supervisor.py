@@ -179,7 +179,7 @@ def test_a_crashs_folder_is_removed_by_the_next_run_and_a_live_one_is_not(jobs, 
 
 def test_the_job_outlives_the_supervisor_and_is_still_recorded(jobs):
     run = jobs.run(["sh", "-c", "touch began; until [ -e finish ]; do sleep 0.02; done; echo done"])
-    run.recording()
+    run.wait((jobs.folder / "began").exists)
     collector = run.collector()
     run.process.kill()
     run.tell("finish")

@@ -23,6 +23,8 @@ if TYPE_CHECKING:
     from tracetui.hub.client import HubClient
 
 _HAND_OVER_S = 2.0
+_SLOW_HUB_S = 7.0
+"""The supervisor waits 10 s for us."""
 _FIRST_CONTACT_S = 5.0
 _PYTHON_STARTS = 3 * ev.SECOND
 _cluster_of = lru_cache(1)(cluster_of)
@@ -113,10 +115,16 @@ class HubLink:
     def hand_over(self) -> None:
         """Give the hub the end of our recording, and hear what it makes of that."""
         self._await_first_contact()
-        deadline = time.monotonic() + _HAND_OVER_S
-        while self.client and self.client.answers(ev.now()) and time.monotonic() < deadline:
-            self.client.exchange(ev.now(), hurry=True)
-            if self.client.reply and self.client.reply.concluded:
+        began, client = time.monotonic(), self.client
+        while client:
+            waited, now = time.monotonic() - began, ev.now()
+            may_conclude = client.answers(now) and waited < _HAND_OVER_S
+            # Without our last blocks, the peers would never hear why this host went.
+            is_behind = client.lacks_blocks() and max(waited, client.silence(now) / ev.SECOND) < _SLOW_HUB_S
+            if not (may_conclude or is_behind):
+                return
+            client.exchange(now, hurry=True)
+            if client.reply and client.reply.concluded:
                 return
             time.sleep(0.01)
 

@@ -14,11 +14,14 @@ from tracetui.collector.processes.monitor import ProcessMonitor
 from tracetui.collector.processes.registry import ProcessRegistry
 from tracetui.collector.processes.untraced import is_python
 from tracetui.events import types as ev
+from tracetui.job.group_signal import ENDING_SIGNALS
 from tracetui.job.kill import descendants, end_processes, is_alive
 from tracetui.job.settings import Settings
 
 _STRAGGLERS = 300_000
 """Helpers such as multiprocessing's resource tracker outlive their parent by a moment."""
+_SLOW_STRAGGLERS = 3 * ev.SECOND
+"""On a crowded host that takes longer, so those that are not asleep get this long."""
 
 
 class Lifetime:
@@ -91,6 +94,12 @@ class Lifetime:
         stat = procfs.stat(self._root) if self.supervised and self._registry.all_stopped() else None
         return bool(stat and stat.stopped)
 
+    def signals_on_their_way(self) -> set[int]:
+        """Those that end a job, and that a supervisor with no CPU has yet to tell of."""
+        if self.command_ended_at or not self.supervised:
+            return set()
+        return procfs.pending_signals(self._root) & ENDING_SIGNALS
+
     def wake_supervisor(self) -> None:
         """It has stopped because the job did, and cannot see for itself that the job alone was continued."""
         stats = (command.living() for command in self._commands)
@@ -113,6 +122,13 @@ class Lifetime:
         self._killer = threading.Thread(target=kill, daemon=True)
         self._killer.start()
 
+    def _will_some_stay(self, waited: int) -> bool:
+        if not _STRAGGLERS < waited < _SLOW_STRAGGLERS:
+            return waited > _STRAGGLERS
+        stats = (procfs.thread_stat(process.pid, process.pid) for process in self.processes())
+        states = {stat.state for stat in stats if stat} - {"Z", "X"}
+        return states == {"S"}
+
     def is_over(self, now: int) -> bool:
         if self.supervised and not self.command_ended_at:
             return False
@@ -124,7 +140,7 @@ class Lifetime:
             or any(map(is_alive, self._orphans))
             or any(monitor.living() for monitor in self._commands)
         ):
-            if self.command_ended_at and now - self.command_ended_at > _STRAGGLERS and not self._staying:
+            if self.command_ended_at and not self._staying and self._will_some_stay(now - self.command_ended_at):
                 self._staying = True
                 self._tell("staying")
             return False

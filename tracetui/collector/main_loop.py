@@ -135,6 +135,7 @@ class Collector:
         self._engine.add(*self._gpus.samples(self._engine.roster, now))
         self._engine.add(*self._memory.changes(now))
         self._lifetime.wake_supervisor()
+        self._stopper.foresee_signals(now)
         self._engine.add(*self._nccl_logs.read(self._engine.roster, now))
         if self._lifetime.suspended():
             self._unsettled_at = now

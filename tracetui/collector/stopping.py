@@ -45,6 +45,7 @@ class Stopper:
         self._stop: _Stop | None = None
         self._stacks_due: int | None = None
         self._killing = False
+        self._foreseen: set[int] = set()
 
     def stop(self, reason: str, code: int | None, impatient: bool = False) -> None:
         if not self._stop:
@@ -101,7 +102,16 @@ class Stopper:
             self._on_interrupt(now)
         if not self._stop:
             self._registry.take_stacks()
-            self._engine.add(ev.Ending(t=now, reason=f"it was sent {wording.signal_name(number)}", by_signal=True))
+            self._record_signal(number, now)
+
+    def foresee_signals(self, now: int) -> None:
+        """A worker may die of a signal to the whole job long before the supervisor gets to run."""
+        known, self._foreseen = self._foreseen, self._lifetime.signals_on_their_way()
+        for number in () if self._stop else self._foreseen - known:
+            self._record_signal(number, now)
+
+    def _record_signal(self, number: int, now: int) -> None:
+        self._engine.add(ev.Ending(t=now, reason=f"it was sent {wording.signal_name(number)}", by_signal=True))
 
     def _on_interrupt(self, now: int) -> None:
         since, self._interrupted_at = self._interrupted_at, now

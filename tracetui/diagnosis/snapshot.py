@@ -178,10 +178,9 @@ class Snapshot:
         return next((span for span in reversed(self.activities(member)) if self.site(span).kind in kinds), None)
 
     def told_to_end(self, t: int) -> bool:
-        ending = self.roster.ending
-        if ending is None or t < ending.t - thresholds.SETTLED:
-            return False
-        return self.progress.anything < ending.t + thresholds.GRACEFUL_END
+        """A later signal leaves standing what an earlier one explains."""
+        earlier = (told for told in self.roster.ending_times if t >= told - thresholds.SETTLED)
+        return any(self.progress.anything < told + thresholds.GRACEFUL_END for told in earlier)
 
     def observed(self, worker: str) -> bool:
         """Whether silence from this worker means that it did nothing."""

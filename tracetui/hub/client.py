@@ -69,8 +69,16 @@ class HubClient:
         """An answer is due, and the sooner it is read, the better the clocks compare."""
         return bool(self._awaited_since) and ev.now() - self._sent < _PING // 4
 
+    def silence(self, now: int) -> int:
+        return now - self._heard
+
+    def lacks_blocks(self) -> bool:
+        """Whether the hub has placed us in an attempt, and has yet to get all that we have written."""
+        reply = self.reply
+        return bool(reply and reply.attempt and reply.acknowledged < self._engine.recent_blocks.newest)
+
     def answers(self, now: int) -> bool:
-        return now - self._heard < protocol.SILENCE and not (self.reply and self.reply.refusal)
+        return self.silence(now) < protocol.SILENCE and not (self.reply and self.reply.refusal)
 
     def in_contact(self, now: int) -> bool:
         """Whether the hub is there, and has us in an attempt."""

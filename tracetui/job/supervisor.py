@@ -13,7 +13,7 @@ from typing import NoReturn
 
 from tracetui.errors import CannotTrace, UserError, say
 from tracetui.job import launch, paths, streams
-from tracetui.job.group_signal import GroupSignalDetector
+from tracetui.job.group_signal import ENDING_SIGNALS, GroupSignalDetector
 from tracetui.job.log_file import LogFile
 from tracetui.job.settings import Settings, remove_folder
 
@@ -21,7 +21,6 @@ _PR_SET_CHILD_SUBREAPER = 36
 _PR_SET_PTRACER = 0x59616D61
 _SI_KERNEL = 0x80
 _PASSED_ON = signal.valid_signals() - {signal.SIGKILL, signal.SIGSTOP}
-_ENDING = {signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT}
 _STOPPING = {signal.SIGTSTP, signal.SIGTTIN, signal.SIGTTOU}
 _FROM_A_TERMINAL = {signal.SIGINT, signal.SIGQUIT, signal.SIGWINCH, *_STOPPING}
 _SENDER_LAG_S = 0.05
@@ -50,7 +49,7 @@ class Supervisor:
         if self._logs:
             os.dup2(next(iter(self._logs.values())).descriptor, 2)
         signal.signal(signal.SIGCHLD, signal.SIG_DFL)
-        self._ending = {number for number in _ENDING if signal.getsignal(number) != signal.SIG_IGN}
+        self._ending = {number for number in ENDING_SIGNALS if signal.getsignal(number) != signal.SIG_IGN}
         mask = signal.pthread_sigmask(signal.SIG_BLOCK, _PASSED_ON)
         _libc.prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)  # orphans stay findable
         self._collector = _start_collector(settings) if settings else None

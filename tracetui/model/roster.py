@@ -1,5 +1,6 @@
 """Who is in the job: the rare events, folded. Diagnosis and every view start from this."""
 
+from collections import deque
 from functools import cached_property
 
 from msgspec.structs import replace
@@ -34,6 +35,8 @@ class Roster:
         self.profile: ev.Profile | None = None
         """The latest."""
         self.ending: ev.Ending | None = None
+        """The latest."""
+        self.ending_times: deque[int] = deque(maxlen=64)
         self.finished: ev.Finished | None = None
         self.trimmed: ev.Trimmed | None = None
         self.last_cluster: dict[str, str] = {}
@@ -112,6 +115,7 @@ class Roster:
                 self.profile = event
             case ev.Ending():
                 self.ending = event
+                self.ending_times.append(event.t)
             case ev.Finished():
                 self.finished = event
             case ev.Trimmed():
