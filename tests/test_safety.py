@@ -139,7 +139,8 @@ def test_messages_are_relayed_every_tenth_of_a_second(monkeypatch):
 def test_the_job_waits_a_second_for_a_stuck_stderr_and_only_once(monkeypatch):
     slept = []
     monkeypatch.setattr(relay, "time", SimpleNamespace(monotonic=lambda: sum(slept)))
-    monkeypatch.setattr(relay, "unpatched", Mock(sleep=slept.append, allocate_lock=threading.Lock))  # no writer runs
+    monkeypatch.setattr(relay, "unpatched", Mock(sleep=slept.append, allocate_lock=threading.Lock))
+    monkeypatch.setattr(relay, "own_threads", Mock())  # no writer runs
     with small_spool() as (ours, _, write):
         own = Relay(ours, MessageFilter(), 2, lambda: 0)
         write(warning(1))
