@@ -143,20 +143,12 @@ def test_a_job_that_has_reset_its_signals_is_not_killed_by_a_request_for_its_sta
     assert run.finish() == -signal.SIGTERM
 
 
-HOLDS_THE_GIL = {
-    "asleep": "ctypes.PyDLL(None).sleep(600)",
-    "computing": "re.match('(a*)*b', 'a' * 100)",
-}
-
-
-@pytest.mark.parametrize("how", HOLDS_THE_GIL)
-def test_a_job_that_holds_the_gil_gives_its_stacks_by_signal(collecting, how):
-    source = f"""
-    import re
+def test_a_job_that_sleeps_with_the_gil_gives_its_stacks_by_signal(collecting):
+    source = """
     while not collector.spool.header.standby_thread:
         time.sleep(0.01)
     print("holding", flush=True)
-    {HOLDS_THE_GIL[how]}
+    ctypes.PyDLL(None).sleep(600)
     """
     run = collecting.start(source)
     run.wait(lambda: run.stdout)
@@ -165,19 +157,18 @@ def test_a_job_that_holds_the_gil_gives_its_stacks_by_signal(collecting, how):
     assert (name, places[-1][2]) == ("MainThread", "<module>")
 
 
-@pytest.mark.parametrize("why", ["no CPU", "threads take turns"])
+@pytest.mark.parametrize("why", ["no CPU", "never wins the GIL"])
 def test_a_job_whose_python_runs_gets_no_signal_however_late_it_answers(collecting, monkeypatch, why):
-    source = f"""
-    import threading
+    source = """
     from tracetui_probes import protocol
-    def spin(*_):
+    def try_for_ever(_):
         while True:
-            pass
-    collector.on_request(protocol.WANT_STACKS, spin)  # as if it never won the GIL
-    for _ in range({1 if why == "no CPU" else 8}):
-        threading.Thread(target=spin).start()
+            time.sleep(0.001)
+    collector.on_request(protocol.WANT_STACKS, try_for_ever)
+    sys.setswitchinterval(0.001)
     print("running", flush=True)
-    time.sleep(600)
+    while True:
+        pass
     """
     signals = mock.Mock()
     monkeypatch.setattr(procfs, "signal_thread", signals)

@@ -5,7 +5,9 @@ import signal
 import sys
 
 import psutil
+import pytest
 from harness import STAND_IN, STRONG_KEY, TRACETUI, free_ports, tf_config, wait_until, write_script
+from test_supervisor import COUNTS_SIGNALS, awaits_signals
 
 from tracetui.collector.processes import procfs
 from tracetui.events import types as ev
@@ -95,27 +97,40 @@ def test_a_hub_that_pauses_still_hears_why_a_worker_went(jobs):
     began = ev.now()
     wait_until(lambda: ev.now() > began + 1.2 * SECOND)  # a ping is unanswered by then
     runs[1].tell("fail-1")
-    wait_until(lambda: ev.now() > began + protocol.SILENCE + SECOND // 2)
+    wait_until(lambda: ev.now() > began + protocol.SILENCE + SECOND // 5)
     paused.resume()
     assert hub.verdict(lambda finding: finding.kind == "worker-raised").culprits[0].worker == "worker:1"
 
 
-def test_a_worker_that_someones_py_spy_pauses_is_not_stopped_but_one_in_a_debugger_is(jobs):
+@pytest.mark.parametrize("name", ["py-spy", "gdb"])
+def test_a_worker_that_someones_py_spy_pauses_is_called_stopped_only_if_that_lasts(jobs, name):
     source = """
         import ctypes, sys, time
         libc = ctypes.CDLL(None)
         libc.prctl(15, sys.argv[2].encode())  # PR_SET_NAME
+        print(time.time_ns() // 1000, flush=True)
         libc.ptrace(0x4206, int(sys.argv[1]), 0, 0)  # PTRACE_SEIZE
         libc.ptrace(0x4207, int(sys.argv[1]), 0, 0)  # PTRACE_INTERRUPT
         time.sleep(600)
     """
     run = jobs.trace("import tensorflow, time; time.sleep(600)", env=STAND_IN)
     pid, script = run.worker().pid, write_script(jobs.folder, source, "tracer.py")
-    for name in ("py-spy", "gdb"):
-        tracer = jobs.start([sys.executable, script, pid, name], name)
-        run.wait(lambda: procfs.tracer_of(pid, pid) == tracer.process.pid and procfs.stat(pid).stopped)
-        if name == "py-spy":
-            until_recorded(run, ev.now() + 2 * SECOND)
-            assert not run.recording().roster.layout.workers["worker:0"].stopped
-            tracer.kill()
-    run.wait_on(lambda recording: recording.roster.layout.workers["worker:0"].stopped)
+    tracer = jobs.start([sys.executable, script, pid, name], name)
+    member = run.wait_on(lambda r: (member := r.roster.layout.workers["worker:0"]).stopped and member)
+    paused_at = int(tracer.stdout)
+    assert name == "gdb" or not member.stops.holds_at(paused_at + 5 * SECOND)
+
+
+def test_a_supervisor_that_is_stopped_just_after_a_signal_goes_on(jobs):
+    run = jobs.trace(COUNTS_SIGNALS)
+    run.wait(lambda: run.stdout and awaits_signals(run))
+    supervisor = psutil.Process(run.process.pid)
+    supervisor.send_signal(signal.SIGUSR1)
+    while signal.SIGUSR1 in procfs.pending_signals(supervisor.pid) or supervisor.status() == psutil.STATUS_RUNNING:
+        pass  # it then waits for more signals, too briefly for `wait_until`
+    stop(supervisor)
+    until_recorded(run, ev.now() + SECOND // 10)
+    supervisor.resume()
+    run.wait(lambda: "SIGUSR1" in run.stdout)
+    supervisor.send_signal(signal.SIGUSR2)
+    assert run.finish() == 7

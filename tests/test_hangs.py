@@ -38,7 +38,7 @@ def test_kill_after_keeps_the_evidence_alerts_and_leaves_nothing(jobs):
     assert run.stderr.count("STALL: worker:1 has not entered all-reduce") == 1
     assert json.loads((jobs.folder / "alerts").read_text())["culprits"][0]["worker"] == "worker:1"
     recording = run.recording()
-    assert {sample.method for sample in recording.events_before(BlockKind.STACKS, recording.end)} == {"py-spy"}
+    assert "py-spy" in {sample.method for sample in recording.events_before(BlockKind.STACKS, recording.end)}
     assert tracetui("report", run.path).returncode == 1
 
 

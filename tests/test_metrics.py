@@ -78,8 +78,8 @@ def test_a_job_is_scraped_once_its_port_is_free_and_until_it_hangs(jobs):
             step(batch)
             time.sleep(0.05)
     """
-    with socket.create_server(("127.0.0.1", 0)) as taken:
-        port = taken.getsockname()[1]
+    (port,) = free_ports(1)
+    with socket.create_server(("127.0.0.1", port)):
         run = jobs.trace(source, "--workers", 2, "--stall-after", 2, "--metrics", f":{port}")
         run.wait(lambda: f"no metrics at 127.0.0.1:{port}: Address already in use" in run.stderr)
     run.wait(lambda: values(scrape(port), "examples_total") == [240])

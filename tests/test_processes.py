@@ -36,6 +36,7 @@ def test_a_denied_py_spy_is_told_from_one_that_failed(tmp_path, monkeypatch, sai
     (tmp_path / "py-spy").write_text(f"#!/bin/sh\necho '{said}' >&2")
     (tmp_path / "py-spy").chmod(0o700)
     monkeypatch.setattr(stacks, "py_spy_programs", lambda: (str(tmp_path / "py-spy"), None, False))
+    monkeypatch.setattr(stacks, "PATIENCE_S", 60)
     assert stacks.take(os.getpid(), None, native=False).denied is denied
 
 
@@ -158,5 +159,6 @@ def test_our_py_spy_wins_over_an_older_or_broken_one_on_the_path(tmp_path, monke
     monkeypatch.setenv("PATH", f"{tmp_path}:{os.environ['PATH']}")
     monkeypatch.setattr(stacks, "py_spy_programs", stacks.py_spy_programs.__wrapped__)
     monkeypatch.setattr(stacks, "_VERSION_PATIENCE_S", 60)
+    monkeypatch.setattr(stacks, "PATIENCE_S", 60)
     assert stacks.with_py_spy(os.getpid()).threads
     assert not (tmp_path / "used--json").exists()

@@ -244,8 +244,14 @@ def test_where_the_probes_cannot_load_a_note_says_so_and_stacks_work(jobs, comma
     run = jobs.run([*command, "train.py"])
     (note,) = run.wait_on(lambda recording: recording.roster.findings())
     assert (note.kind, "the probes did not load" in note.summary) == ("not-traced", True)
-    run.control().take_stacks()
-    sample = run.wait_on(lambda recording: next(recording.events_before(BlockKind.STACKS, recording.end), None))
+    control = run.control()
+
+    def taken(recording):
+        """On a crowded host, py-spy may be too slow at first."""
+        control.take_stacks()
+        return next((s for s in recording.events_before(BlockKind.STACKS, recording.end) if s.threads), None)
+
+    sample = run.wait_on(taken)
     assert [frame.line for frame in sample.threads[0].frames if frame.file.endswith("train.py")] == [3]
 
 

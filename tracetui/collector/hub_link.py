@@ -24,7 +24,7 @@ if TYPE_CHECKING:
 
 _HAND_OVER_S = 2.0
 _SLOW_HUB_S = 7.0
-"""The supervisor waits 10 s for us."""
+"""The supervisor waits for this, and for slow helpers before it."""
 _FIRST_CONTACT_S = 5.0
 _PYTHON_STARTS = 3 * ev.SECOND
 _cluster_of = lru_cache(1)(cluster_of)
@@ -120,7 +120,7 @@ class HubLink:
             waited, now = time.monotonic() - began, ev.now()
             may_conclude = client.answers(now) and waited < _HAND_OVER_S
             # Without our last blocks, the peers would never hear why this host went.
-            is_behind = client.lacks_blocks() and max(waited, client.silence(now) / ev.SECOND) < _SLOW_HUB_S
+            is_behind = client.is_hub_behind() and max(waited, client.silence(now) / ev.SECOND) < _SLOW_HUB_S
             if not (may_conclude or is_behind):
                 return
             client.exchange(now, hurry=True)

@@ -72,9 +72,9 @@ class HubClient:
     def silence(self, now: int) -> int:
         return now - self._heard
 
-    def lacks_blocks(self) -> bool:
-        """Whether the hub has placed us in an attempt, and has yet to get all that we have written."""
-        reply = self.reply
+    def is_hub_behind(self) -> bool:
+        """It is connected, has placed us in an attempt, and has yet to get all that we have written."""
+        reply = self.reply if self._endpoint.is_connected else None
         return bool(reply and reply.attempt and reply.acknowledged < self._engine.recent_blocks.newest)
 
     def answers(self, now: int) -> bool:

@@ -59,7 +59,8 @@ class Endpoint:
         self.socket = _socket(zmq.ROUTER if serve else zmq.DEALER)
         self.socket.ipv6 = ip == "*" or ":" in ip
         self._monitor = self.socket.get_monitor_socket(_WATCHED_EVENTS)
-        self._trusted = False
+        self.is_connected = False
+        """For a client, as of the last `is_turned_away`."""
         self._failures = 0
         self._authenticator: ThreadAuthenticator | None = None
         hub_secret, client_secret = _secrets(key)
@@ -96,9 +97,9 @@ class Endpoint:
         """A hub hangs up on a wrong key, so that shows as connections that end before their handshake."""
         for event in self._events():
             if event == zmq.EVENT_HANDSHAKE_SUCCEEDED:
-                self._trusted, self._failures = True, 0
+                self.is_connected, self._failures = True, 0
             elif event == zmq.EVENT_DISCONNECTED:
-                self._trusted, self._failures = False, self._failures + (not self._trusted)
+                self.is_connected, self._failures = False, self._failures + (not self.is_connected)
         return self._failures >= 2
 
     def send(self, message: Message, to: bytes | None = None) -> bool:

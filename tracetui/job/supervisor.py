@@ -25,8 +25,9 @@ _STOPPING = {signal.SIGTSTP, signal.SIGTTIN, signal.SIGTTOU}
 _FROM_A_TERMINAL = {signal.SIGINT, signal.SIGQUIT, signal.SIGWINCH, *_STOPPING}
 _SENDER_LAG_S = 0.05
 """A scheduler signals a job's processes one by one."""
+_SIGNAL_CHECK_S = 0.002
 _WRITING_S = 2.0
-_LAST_WORDS_S = 10.0
+_LAST_WORDS_S = 12.0
 _libc = ctypes.CDLL(None)
 
 
@@ -148,7 +149,7 @@ class Supervisor:
                 self._note(info.si_signo, {earlier.si_signo for earlier in received})
                 received.append(info)
                 deadline = deadline or time.monotonic() + _SENDER_LAG_S
-            info = signal.sigtimedwait(_PASSED_ON, max(deadline - time.monotonic(), 0)) if deadline else None
+            info = _signal_before(deadline) if deadline else None
         self._reap()  # a SIGCHLD that somebody sent may have hidden the kernel's
         sent_to_group = self._group_signals.take() if received else set()
         numbers = [info.si_signo for info in received]
@@ -217,6 +218,13 @@ class Supervisor:
         if pid in self._running:
             self._running.pop(pid).returncode = code
             self._code = self._code or code
+
+
+def _signal_before(deadline: float) -> signal.struct_siginfo | None:
+    """If we are stopped past its timeout, Python's `sigtimedwait` returns uninitialised memory. So it gets none."""
+    while not (info := signal.sigtimedwait(_PASSED_ON, 0)) and time.monotonic() < deadline:
+        time.sleep(_SIGNAL_CHECK_S)
+    return info
 
 
 def _is_cancelled(number: int, later: set[int]) -> bool:

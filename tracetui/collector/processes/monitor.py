@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from tracetui.collector.processes import cgroup, children, procfs
+from tracetui.collector.processes import cgroup, children, pausing, procfs
 from tracetui.collector.processes.waits import wait_of
 from tracetui.events import types as ev
 from tracetui.events.kinds import WaitKind
@@ -70,7 +70,8 @@ class ProcessMonitor:
         self._children_before_pause: set[int] = set()
         self._last_ran = 0
         self.was_paused = False
-        """By us, which wakes each of its threads."""
+        """By a py-spy, which wakes each of its threads."""
+        self._paused_at = 0
         self._counts_runs = pid in procfs.scheduling(pid)
         self._counters = cgroup.kill_counter(pid)
         self._kills = deque([cgroup.out_of_memory_kills(self._counters)], maxlen=_RECENT_KILL_READINGS)
@@ -83,6 +84,16 @@ class ProcessMonitor:
         if stat.exit_code is not None and self.code is None:
             self.code = stat.exit_code
         return None if stat.exiting else stat
+
+    def is_paused_briefly(self, stat: procfs.Stat, now: int) -> bool:
+        """By someone's py-spy. One that never lets go has stopped it like any debugger."""
+        if not stat.stopped or pausing.is_stopped_for_good(self.pid):
+            self._paused_at = 0
+            return False
+        self._paused_at = self._paused_at or now
+        is_brief = now - self._paused_at < pausing.LONGEST_RUN_S * ev.SECOND
+        self.was_paused |= is_brief
+        return is_brief
 
     def measure(self, stat: procfs.Stat, now: int, progressing: bool) -> ev.Vitals | None:
         """Its vitals, if they have changed."""

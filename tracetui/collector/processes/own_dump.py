@@ -13,9 +13,8 @@ _CHECK_S = 0.03
 _WATCH_S = 0.3
 _FEWEST_TRIES = 10
 """A thread that waits for the GIL wakes every 5 ms to ask for it."""
-_HOLDERS_CPU_S = 0.05
-"""Python would have handed the GIL over ten times in this."""
-_MOST_OTHER_CPU_S = 0.03
+_MOST_CPU_S = 0.03
+"""Of all other threads. Some poll, or wait for the GIL too."""
 
 
 def own_dump(probe: ProbeConnection, dumps: int) -> str:
@@ -38,15 +37,13 @@ def own_dump(probe: ProbeConnection, dumps: int) -> str:
 
 
 def _is_gil_held(probe: ProbeConnection, before: dict[int, Scheduling]) -> bool:
-    """By native code, so that no frame changes. A crowded host, or threads that take turns, also delay an answer."""
+    """By a thread that sleeps, so that no frame changes. One that computes cannot be told from one that runs Python."""
     used = procfs.scheduling_between(before, procfs.scheduling(probe.pid))
-    if used.pop(probe.standby_thread, Scheduling()).runs < _FEWEST_TRIES:
-        return False
-    busiest, *others = sorted((thread.cpu_seconds for thread in used.values()), reverse=True) or [0]
-    if sum(others) > _MOST_OTHER_CPU_S:
+    tries = used.pop(probe.standby_thread, Scheduling()).runs
+    if tries < _FEWEST_TRIES or sum(thread.cpu_seconds for thread in used.values()) > _MOST_CPU_S:
         return False
     states = (procfs.thread_stat(probe.pid, thread) for thread in used)
-    return busiest > _HOLDERS_CPU_S or not any(stat and stat.state == "R" for stat in states)
+    return not any(stat and stat.state == "R" for stat in states)
 
 
 def _by_signal(probe: ProbeConnection, dumps: int) -> str:

@@ -18,7 +18,6 @@ from tracetui.analysis.engine import Engine
 from tracetui.collector.processes import procfs, stacks
 from tracetui.collector.processes.event_filter import EventFilter
 from tracetui.collector.processes.monitor import ProcessMonitor
-from tracetui.collector.processes.pausing import is_stopped_for_good
 from tracetui.collector.processes.probe_connection import Hello, ProbeConnection
 from tracetui.collector.source_code import Sources
 from tracetui.collector.spool.site_ids import SiteIds
@@ -179,8 +178,7 @@ class ProcessRegistry:
         if monitor is None:
             return
         if stat := monitor.living():
-            is_paused = self._stacks.is_pausing(monitor) or (stat.stopped and not is_stopped_for_good(pid))
-            monitor.was_paused |= is_paused
+            is_paused = self._stacks.is_pausing(monitor) or monitor.is_paused_briefly(stat, ev.now())
             if measure and not is_paused:
                 self._measure(monitor, stat)
             return
