@@ -180,18 +180,23 @@ def test_a_job_whose_python_runs_gets_no_signal_however_late_it_answers(collecti
     assert not collecting.stacks_of(run).threads and not signals.called
 
 
-def test_half_an_answer_is_no_dump(collecting):
-    source = """
+@pytest.mark.parametrize("is_finished", [False, True])
+def test_a_slow_answer_is_waited_for_and_half_of_one_is_no_dump(collecting, is_finished):
+    source = f"""
     from tracetui_probes import protocol
-    half = b'Thread 0x0a (most recent call first):\\n  File "loader.py", line 3 in load\\n'
-    collector.on_request(protocol.WANT_STACKS, lambda _: os.write(collector._stacks.number, half))
+    def answer(_):
+        for thread in range(10):
+            os.write(collector._stacks.number, b"Thread 0x%x (most recent call first):\\n" % thread)
+            time.sleep(0.2)
+        os.write(collector._stacks.number, protocol.END_OF_STACKS * {is_finished})
+    collector.on_request(protocol.WANT_STACKS, answer)
     print("ready", flush=True)
     time.sleep(600)
     """
     run = collecting.start(source)
     run.wait(lambda: run.stdout)
     run.wait(lambda: collecting.registry.read(ev.now()) or collecting.registry.probes[run.process.pid].standby_thread)
-    assert not collecting.stacks_of(run).threads
+    assert len(collecting.stacks_of(run).threads) == (10 if is_finished else 0)
 
 
 def test_a_dump_that_outlasts_its_process_empties_no_other_file(collecting, jobs):

@@ -48,7 +48,7 @@ ASKS_FOR_STACKS = """
     collector.connect(os.environ["TRACETUI_FOLDER"] + "/probes")
     def has_stacks():
         stored = open(sys.argv[1], "rb").read()
-        return b"\\xf7TTB\\x03" in stored
+        return stored.count(b"\\xf7TTB\\x03") >= 2  # on a crowded host, one may fail
     while not has_stacks():
         collector.send(b"stacks"); time.sleep(1)
 """
@@ -134,7 +134,7 @@ def test_under_yama_and_hidepid_stacks_are_taken_and_a_job_is_found_and_ended(jo
     )
     for name, method in (("unprobed", "py-spy"), ("threads", "in-process")):
         recording = Recording(jobs.folder / f"{name}.ttrace")
-        sample = next(recording.events_before(BlockKind.STACKS, recording.end))
+        sample = next(taken for taken in recording.events_before(BlockKind.STACKS, recording.end) if taken.threads)
         (main,) = (thread for thread in sample.threads if thread.name == "MainThread")
         assert (sample.method, os.path.basename(main.frames[-1].file)) == (method, "train.py")
     assert "sudo" in (jobs.folder / "dump").read_text()

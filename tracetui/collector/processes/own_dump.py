@@ -2,6 +2,7 @@
 
 import os
 import time
+from collections.abc import Iterator
 
 from tracetui.collector.processes import procfs
 from tracetui.collector.processes.probe_connection import ProbeConnection
@@ -22,17 +23,15 @@ def own_dump(probe: ProbeConnection, dumps: int) -> str:
     os.ftruncate(dumps, 0)  # or it would grow until `ulimit -f` stopped it
     os.lseek(dumps, 0, os.SEEK_SET)
     probe.ask(WANT_STACKS)
-    deadline = time.monotonic() + _PATIENCE_S
-    while time.monotonic() < deadline:
-        before, watched_until = procfs.scheduling(probe.pid), time.monotonic() + _WATCH_S
-        while time.monotonic() < watched_until:
-            time.sleep(_CHECK_S)
-            if END_OF_STACKS in _written(dumps):
-                return _text(dumps)
-        # With no handler, as in a daemon that has reset all its signals, the signal would kill the job.
-        is_safe = _is_gil_held(probe, before) and procfs.has_handler(probe.pid, probe.hello.stack_signal)
-        if is_safe and not _written(dumps):
-            return _by_signal(probe, dumps)
+    before, watched_from = procfs.scheduling(probe.pid), time.monotonic()
+    for written in _follow(dumps):
+        if END_OF_STACKS in written:
+            return _text(written)
+        if not written and time.monotonic() - watched_from >= _WATCH_S:
+            # With no handler, as in a daemon that has reset all its signals, the signal would kill the job.
+            if _is_gil_held(probe, before) and procfs.has_handler(probe.pid, probe.hello.stack_signal):
+                return _by_signal(probe, dumps)
+            before, watched_from = procfs.scheduling(probe.pid), time.monotonic()
     return ""
 
 
@@ -50,17 +49,25 @@ def _by_signal(probe: ProbeConnection, dumps: int) -> str:
     """The handler reads frames without the GIL. It writes no end mark, but its signal is blocked while it runs."""
     signalled = probe.pid, probe.standby_thread, probe.hello.stack_signal
     procfs.signal_thread(*signalled)
-    deadline = time.monotonic() + _PATIENCE_S
-    while time.monotonic() < deadline:
-        time.sleep(_CHECK_S)
-        if _written(dumps) and not procfs.is_blocking(*signalled):
-            return _text(dumps)
+    for written in _follow(dumps):
+        if written and not procfs.is_blocking(*signalled):
+            return _text(_written(dumps))
     return ""
+
+
+def _follow(dumps: int) -> Iterator[bytes]:
+    """What the file holds, again and again, until it has long stopped growing."""
+    size, grew_at = 0, time.monotonic()
+    while time.monotonic() - grew_at < _PATIENCE_S:
+        time.sleep(_CHECK_S)
+        if len(written := _written(dumps)) > size:
+            size, grew_at = len(written), time.monotonic()
+        yield written
 
 
 def _written(dumps: int) -> bytes:
     return os.pread(dumps, os.fstat(dumps).st_size, 0)
 
 
-def _text(dumps: int) -> str:
-    return _written(dumps).partition(END_OF_STACKS)[0].decode(errors="replace")
+def _text(written: bytes) -> str:
+    return written.partition(END_OF_STACKS)[0].decode(errors="replace")
