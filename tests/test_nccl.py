@@ -36,11 +36,11 @@ def start(jobs, gpus, way, fault="", **env):
     return jobs.trace(JOB, "--stall-after", 2, env=gpus.machine(4, fault, WAY=way, **env))
 
 
-def stall(run, gpus, fault=None):
+def stall(run, gpus, fault=None, condition=lambda finding: True):
     """The verdict on a fault, which then ends."""
     if fault:
         gpus.fault(fault)
-    finding = run.verdict()
+    finding = run.verdict(condition)
     gpus.fault("")
     run.wait_on(lambda recording: not any(map(ev.stands, recording.roster.findings())))
     return finding
@@ -77,8 +77,8 @@ def test_an_explicit_nccl_all_reduce_is_a_collective(jobs, gpus):
     assert "NCCL_DEBUG" not in first.advice
     assert "all-reduce first" not in first.advice
     assert replicas(stall(run, gpus, "tail:2").culprits) == [2]
-    lost = stall(run, gpus, "lost:1, transfer")
-    assert (lost.kind, replicas(lost.culprits)) == (Kind.GPU_FAULT, [1])
+    lost = stall(run, gpus, "lost:1, transfer", lambda finding: finding.kind == Kind.GPU_FAULT)  # NVML may be late
+    assert replicas(lost.culprits) == [1]
 
     steps, variables = finish(run)
     assert counts(run.report()) == [(steps, steps)] * 4

@@ -102,10 +102,13 @@ def test_a_missing_function_leaves_only_its_reading_blank(jobs, gpus, driver, ch
         ({"throttles": ["thermal"]}, "transport", [], "is throttled (thermal)"),
     ],
 )
-def test_gpu_readings_are_evidence(tmp_path, reading, kind, culprits, says):
+@pytest.mark.parametrize("steps_in_flight", [0, 1])
+def test_gpu_readings_are_evidence(tmp_path, reading, kind, culprits, says, steps_in_flight):
     job = Simulated(tmp_path / "job.ttrace", device="GPU:0")
     job.steps(5)
     job.add(ev.GpuBinding(t=job.now, process=2, device="GPU:0", address="0000:1a:00.0"))
+    job.add(ev.GpuSample(t=job.now, host="node", address="0000:1a:00.0", **reading))
+    job.steps(steps_in_flight)
     job.add(*(ev.GpuSample(t=job.now, host="node", address="0000:1a:00.0", **reading) for _ in range(3)))
     job.wait_in(0, 1)
     (finding,) = job.after(6)

@@ -56,6 +56,8 @@ def _trouble(job: Snapshot, lane: Lane, samples: list[ev.GpuSample]) -> GpuTroub
     since = max(job.progress.step, job.progress.collective, 1)
     xids = list(dict.fromkeys(xid for xid, t in errors.xids if t >= since))
     ecc_is_new = errors.last_ecc_error >= since
+    leeway = thresholds.STEP_IN_FLIGHT if latest.fault == "lost" else 0  # one that does not answer may still work
+    fault_is_new = errors.faulty_since >= max(since - leeway, 1)
     return GpuTrouble(
         lane,
         latest.address,
@@ -64,7 +66,7 @@ def _trouble(job: Snapshot, lane: Lane, samples: list[ev.GpuSample]) -> GpuTroub
         older_xids=list(dict.fromkeys(xid for xid, _ in errors.xids if xid not in xids)),
         ecc_errors=errors.ecc_errors or 0,
         ecc_is_new=ecc_is_new,
-        broken=errors.faulty_since >= since or ecc_is_new or not APPLICATION_XIDS.issuperset(xids),
+        broken=fault_is_new or ecc_is_new or not APPLICATION_XIDS.issuperset(xids),
         throttles=latest.throttles,
         always_throttled=enough and all(sample.throttles for sample in samples),
         spinning=enough and all(_spins(sample) and sample.t >= since for sample in samples[-thresholds.GPU_SAMPLES :]),

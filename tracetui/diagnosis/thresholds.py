@@ -34,6 +34,7 @@ AFTER_SERVER_ENDED = SECOND // 5  # launchers end their servers as the last step
 # What follows from what
 SAME_INCIDENT = 30 * SECOND  # TensorFlow takes up to three heartbeat timeouts to spread an error
 SURVIVED = 3 * SECOND  # steps that were under way at a death have finished by then
+STEP_IN_FLIGHT = 3 * SECOND  # a busy host may see a step end this long after its GPU has failed
 GRACEFUL_END = 60 * SECOND  # a job that still trains this long after a signal has handled it
 JUST_BEFORE_STEPS = 2  # a flag that a handler sets is looked at when the step under way has ended
 FEW_SIGNALS = 3  # a signal that has come more often is a timer, and no request to stop
