@@ -3,15 +3,20 @@
 import json
 import sys
 
+import psutil
 import pytest
 from harness import free_ports, tf_config, tracetui, write_script
 from simulated import T0
 
+from tracetui.collector.processes import stacks
+from tracetui.collector.processes.stacks import StackDump
+from tracetui.collector.processes.watching import Watch
 from tracetui.diagnosis.facts import Incident
 from tracetui.diagnosis.sentences import untraced  # noqa: F401 (it registers)
 from tracetui.diagnosis.sentences.findings import finding_of
 from tracetui.diagnosis.snapshot import Snapshot
 from tracetui.diagnosis.untraced import standstill
+from tracetui.errors import UserError
 from tracetui.events import types as ev
 from tracetui.events.kinds import WaitKind
 from tracetui.model.live import Model
@@ -128,6 +133,19 @@ def test_a_job_is_not_hung_while_it_steps_and_then_its_odd_worker_is_named(jobs)
         (pids[0], "in-collective"),
         (pids[1], "lock"),
     ]
+
+
+@pytest.mark.parametrize("timeouts", [2, 3])
+def test_a_worker_that_py_spy_is_slow_to_read_is_tried_again_and_never_taken_to_move(monkeypatch, timeouts):
+    late, read = StackDump([], "py-spy", "No answer.", timed_out=True), StackDump([(1, "MainThread", [])], "py-spy")
+    answers = iter([late] * timeouts + [read])
+    monkeypatch.setattr(stacks, "take", lambda *_: next(answers))
+    watch = Watch([psutil.Process()])
+    if timeouts == 3:
+        with pytest.raises(UserError, match=r"cannot tell.*No answer"):
+            watch.sample()
+    else:
+        assert len(watch.sample()[0].threads) == 1
 
 
 def test_a_process_that_does_not_exist_is_bad_input():

@@ -79,6 +79,7 @@ class StackDump(NamedTuple):
     """py-spy had no right to read the process."""
     failed: bool = False
     """It could not make sense of the process, or could not run."""
+    timed_out: bool = False
     without_gil: Container[int] = ()
     """The threads that were running native code."""
     kernel_ids: Mapping[int, int] = _NOTHING
@@ -164,7 +165,7 @@ def _run_py_spy(program: str, pid: int, native: bool) -> StackDump:
                 done = subprocess.run(command, capture_output=True, timeout=PATIENCE_S)
             threads = msgspec.json.decode(done.stdout, type=list[_SpyThread])
         except subprocess.TimeoutExpired as error:
-            return StackDump([], method, f"py-spy gave no answer in {error.timeout:.0f} s.")
+            return StackDump([], method, f"py-spy gave no answer in {error.timeout:.0f} s.", timed_out=True)
         except OSError as error:
             return StackDump([], method, f"py-spy cannot run: {error.strerror}.", failed=True)
         except msgspec.DecodeError:

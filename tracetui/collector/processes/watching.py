@@ -14,10 +14,12 @@ from tracetui.collector.processes.registry import task_of
 from tracetui.collector.source_code import Sources
 from tracetui.diagnosis.snapshot import Snapshot
 from tracetui.diagnosis.untraced import is_moving
+from tracetui.errors import UserError
 from tracetui.events import types as ev
 from tracetui.model.live import Model
 from tracetui.model.member import Member
 
+_TRIES = 3
 _READING_S = 0.5
 _FIRST_LOOK_S = 1.5
 """A job whose workers have all moved by then is not watched for longer."""
@@ -100,9 +102,17 @@ class Watch:
         """With `native`, one process at a time, since py-spy then takes much memory."""
         pids = [monitor.pid for monitor in self._monitors]
         with ThreadPoolExecutor(1 if native else 4) as pool:
-            dumps = list(pool.map(lambda pid: stacks.take(pid, None, native), pids))
+            dumps = list(pool.map(lambda pid: self._take(pid, native), pids))
         self.denied |= any(dump.denied for dump in dumps)
         return [dump.event(ev.now(), pid, self._sources) for pid, dump in zip(pids, dumps)]
+
+    def _take(self, pid: int, native: bool) -> stacks.StackDump:
+        """A worker that was read only once would seem to have moved."""
+        for _ in range(_TRIES):
+            dump = stacks.take(pid, None, native)
+            if native or not (dump.timed_out and pid in self._workers):
+                return dump
+        raise UserError(f"cannot tell: pid {pid} could not be read in {_TRIES} tries. {dump.problem}")
 
     def _show(self, *rounds: list[ev.Stacks]) -> None:
         self.model.stacks.clear()
