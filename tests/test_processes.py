@@ -110,6 +110,15 @@ def test_brief_runs_are_work_on_a_pipelines_threads(monkeypatch, name, computes)
     assert monitor._is_computing(1, first, last) == computes
 
 
+@pytest.mark.parametrize("child, works", [("while True: pass", True), ("import time; time.sleep(600)", False)])
+def test_an_awaited_child_that_wants_a_cpu_works_though_it_gets_none(jobs, monkeypatch, child, works):
+    counted = procfs.children_cpu_seconds
+    monkeypatch.setattr(procfs, "children_cpu_seconds", lambda pid: dict.fromkeys(counted(pid), 0))
+    source = f"import subprocess, sys; subprocess.run([sys.executable, '-c', {f'open("began", "w")\n{child}'!r}])"
+    vitals = vitals_of(jobs, source, after=jobs.folder / "began")
+    wait_until(lambda: [next(vitals) for _ in range(5)][-1].children_busy == works)
+
+
 def test_a_compiler_that_a_thread_runs_is_computing_and_a_sidecar_is_not(jobs):
     source = """if True:
         import concurrent.futures, subprocess, sys

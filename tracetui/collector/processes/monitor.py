@@ -35,6 +35,7 @@ class _CloseLook(NamedTuple):
     reaped_cpu_seconds: float
     children_cpu_seconds: dict[int, float]
     threads: dict[int, procfs.Scheduling]
+    runnable_children: frozenset[int] = frozenset()
 
 
 def _works(pid: int, thread: int, used: procfs.Scheduling) -> bool:
@@ -126,7 +127,8 @@ class ProcessMonitor:
 
     def _look_closely(self, stat: procfs.Stat, vitals: ev.Vitals) -> None:
         by_child, threads = procfs.children_cpu_seconds(self.pid), procfs.scheduling(self.pid)
-        last = _CloseLook(vitals.t, stat.cpu_seconds, stat.reaped_cpu_seconds, by_child, threads)
+        runnable = frozenset(filter(procfs.wants_a_cpu, by_child))
+        last = _CloseLook(vitals.t, stat.cpu_seconds, stat.reaped_cpu_seconds, by_child, threads, runnable)
         if not self._looks or (threads.get(self.pid) != self._looks[-1].threads.get(self.pid) and not self.was_paused):
             self._last_ran = last.t
         self.was_paused = False
@@ -142,11 +144,18 @@ class ProcessMonitor:
             # The kernel adds a delay up only once it is over, so one that goes on shows in the state alone.
             vitals.starved = delayed > max(2 * used, seconds / 2) or (stat.runnable and not vitals.busy and not used)
             vitals.children_busy = self._awaited_children_use(_WORKING_CHILDREN, first, last, ignored=set())
+            vitals.children_busy = vitals.children_busy or self._awaits_a_starved_child()
             if self._counts_runs:
                 # XLA has ptxas do part of a compilation.
                 vitals.computing = _is_computing(self.pid, self._looks[0], last) or self._awaited_children_use(
                     _COMPUTING, self._looks[0], last, ignored=self._children_before_pause
                 )
+
+    def _awaits_a_starved_child(self) -> bool:
+        """On a crowded host, one that works may get no CPU to show for it. One that polls is seldom found runnable."""
+        looks = list(self._looks)[-_CPU_READINGS:]
+        starved = frozenset.intersection(*(look.runnable_children for look in looks))
+        return bool(starved and starved & children.awaited(self.pid, set(looks[-1].children_cpu_seconds)))
 
     def _awaited_children_use(self, cores: float, first: _CloseLook, last: _CloseLook, ignored: set[int]) -> bool:
         enough = cores * (last.t - first.t) / ev.SECOND

@@ -111,6 +111,11 @@ def children_cpu_seconds(pid: int) -> dict[int, float]:
     return {child: sum(one.cpu_seconds + one.reaped_cpu_seconds for one in own) for child, own in stats.items()}
 
 
+def wants_a_cpu(pid: int) -> bool:
+    """It or a process below it is running, or waits to."""
+    return any(one.runnable for one in filter(None, map(stat, family(pid))))
+
+
 def scheduling(pid: int) -> dict[int, Scheduling]:
     """By thread. Empty where the kernel does not count."""
     counts = {thread: list(map(int, of_thread(pid, thread, "schedstat"))) for thread in threads(pid)}
