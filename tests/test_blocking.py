@@ -313,11 +313,15 @@ def test_a_real_job_is_not_ended_for_a_child_a_sleep_or_starvation_but_is_for_a_
             subprocess.run([sys.executable, "-c", spin])
 
         def starve():
-            os.sched_setaffinity(0, {min(os.sched_getaffinity(0))})
+            cores = os.sched_getaffinity(0)
+            os.sched_setaffinity(0, {min(cores)})
             hog = subprocess.Popen([sys.executable, "-c", spin])
             os.nice(19)
             while hog.poll() is None:
                 pass
+            os.sched_setaffinity(0, cores)
+            with __import__("contextlib").suppress(PermissionError):
+                os.nice(-19)
 
         def train_then(pause):
             step(), step(), step()

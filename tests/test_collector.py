@@ -181,11 +181,12 @@ def test_a_job_whose_python_runs_gets_no_signal_however_late_it_answers(collecti
 
 
 @pytest.mark.parametrize("is_finished", [False, True])
-def test_a_slow_answer_is_waited_for_and_half_of_one_is_no_dump(collecting, is_finished):
+def test_a_slow_answer_is_waited_for_and_half_of_one_is_no_dump(collecting, monkeypatch, is_finished):
+    monkeypatch.setattr(own_dump, "_PATIENCE_S", 4)
     source = f"""
     from tracetui_probes import protocol
     def answer(_):
-        for thread in range(10):
+        for thread in range(25):
             os.write(collector._stacks.number, b"Thread 0x%x (most recent call first):\\n" % thread)
             time.sleep(0.2)
         os.write(collector._stacks.number, protocol.END_OF_STACKS * {is_finished})
@@ -196,7 +197,7 @@ def test_a_slow_answer_is_waited_for_and_half_of_one_is_no_dump(collecting, is_f
     run = collecting.start(source)
     run.wait(lambda: run.stdout)
     run.wait(lambda: collecting.registry.read(ev.now()) or collecting.registry.probes[run.process.pid].standby_thread)
-    assert len(collecting.stacks_of(run).threads) == (10 if is_finished else 0)
+    assert len(collecting.stacks_of(run).threads) == (25 if is_finished else 0)
 
 
 def test_a_dump_that_outlasts_its_process_empties_no_other_file(collecting, jobs):

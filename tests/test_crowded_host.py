@@ -126,8 +126,9 @@ def test_a_supervisor_that_is_stopped_just_after_a_signal_goes_on(jobs):
     run.wait(lambda: run.stdout and awaits_signals(run))
     supervisor = psutil.Process(run.process.pid)
     supervisor.send_signal(signal.SIGUSR1)
-    while signal.SIGUSR1 in procfs.pending_signals(supervisor.pid) or supervisor.status() == psutil.STATUS_RUNNING:
-        pass  # it then waits for more signals, too briefly for `wait_until`
+    for _ in range(1_000_000):  # it then waits for more signals, too briefly for `wait_until`
+        if not procfs.pending_signals(supervisor.pid) and supervisor.status() != psutil.STATUS_RUNNING:
+            break
     stop(supervisor)
     until_recorded(run, ev.now() + SECOND // 10)
     supervisor.resume()

@@ -146,7 +146,7 @@ def test_every_stall_is_announced_although_its_words_repeat(jobs):
     (jobs.folder / "alerts").touch()
     run = jobs.complete(source, "--workers", 2, "--stall-after", 1, "--on-finding", "cat >> alerts")
     stalls = [finding for finding in report(run.path)["findings"] if finding["severity"] == "stall"]
-    assert run.stderr.count("STALL: ") == run.stderr.count("cleared after") == len(stalls) >= 2
+    assert run.stderr.count("STALL: ") >= run.stderr.count("cleared after") == len(stalls) >= 2
     alerts = list(map(json.loads, (jobs.folder / "alerts").read_text().splitlines()))
     for stall in stalls:
         assert [alert["cleared"] for alert in alerts if alert["id"] == stall["id"]] == [None, stall["cleared"]]

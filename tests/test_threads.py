@@ -78,7 +78,8 @@ int decode(int n) { return read_header(n) + 1; }
 
 @pytest.mark.skipif(not (shutil.which("cc") and unwinding.IS_SUPPORTED), reason="it needs a C compiler, on x86_64")
 @pytest.mark.parametrize("flags", ["-O0", "-O2 -fomit-frame-pointer", "-O2 -fno-omit-frame-pointer"])
-def test_a_sleeping_threads_native_frames_are_read_without_waking_it(jobs, flags):
+def test_a_sleeping_threads_native_frames_are_read_without_waking_it(jobs, monkeypatch, flags):
+    monkeypatch.setattr(stacks, "PATIENCE_S", 60)
     write_script(jobs.folder, DECODER, "decoder.c")
     subprocess.run(["cc", "-shared", "-fPIC", *flags.split(), "-o", "decoder.so", "decoder.c"], cwd=jobs.folder)
     source = (

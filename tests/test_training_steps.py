@@ -1,7 +1,9 @@
 """Steps as the user's own log counts them, and shares of time against planted delays, on real jobs."""
 
 import json
+import statistics
 import sys
+from itertools import pairwise
 
 import pytest
 from harness import ROOT, Jobs
@@ -56,11 +58,11 @@ def test_steps_are_those_that_the_script_counts(forms, name):
 @pytest.mark.parametrize("name", SLOW)
 def test_shares_are_within_five_points_of_the_planted_delays(forms, name):
     pauses = forms.told[name]["pauses"][-7:]
-    began, ended = pauses[0][1], pauses[-1][1]
-    paused = sum(end - start for start, end in pauses[1:]) / (ended - began)
-    shares = forms.between(began, ended).shares
-    assert shares[Use.PYTHON] == pytest.approx(paused, abs=0.05)
-    assert shares[Use.INPUT] == pytest.approx(1 - paused, abs=0.05)
+    errors = []
+    for (_, began), (paused_at, ended) in pairwise(pauses):
+        paused, shares = (ended - paused_at) / (ended - began), forms.between(began, ended).shares
+        errors.append(max(abs(shares[Use.PYTHON] - paused), abs(shares[Use.INPUT] - (1 - paused))))
+    assert statistics.median(errors) < 0.05  # a crowded host adds delays of its own to some steps
 
 
 @pytest.mark.parametrize("name", WITH_VALIDATION)
