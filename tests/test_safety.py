@@ -19,7 +19,7 @@ from test_sharing import unpacked
 from test_spool import small_spool, warning
 
 from tracetui.collector import main_loop
-from tracetui.collector.processes import pausing, stacks
+from tracetui.collector.processes import own_dump, pausing, stacks
 from tracetui.collector.processes.last_messages import LastMessages, wait_for_last_messages
 from tracetui.recording import store
 from tracetui.recording.blocks import BlockKind
@@ -115,6 +115,7 @@ def test_the_pages_figures_are_the_limits_that_other_tests_show_to_work():
     for claim in (
         f"Queues {store.MOST_QUEUED_BYTES >> 20} MiB",
         f"for up to {pausing.LONGEST_PAUSE_S:g} s",
+        f"has slept for {own_dump._WATCH_S:g} s",
         f"native code every {main_loop.CALM_TICK_S:g} s",
         f"copies up to {variables.SMALL_BYTES >> 10} KiB of each",
         f"up to {batches._MOST_GPU_BYTES >> 10} KiB of an early step's argument",
