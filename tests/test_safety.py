@@ -93,10 +93,19 @@ def test_glibc_is_asked_at_most_once_a_second_and_for_a_5000th_of_the_time(monke
 
     asked, clock, own = [], Clock(), heap.Heap()
     monkeypatch.setattr(heap, "time", clock)
-    for tick in range(20 * 3 * period):
+    for tick in range(20 * (2 * period + 1) + 10):
         clock.now = tick / 20
         own.spare_bytes()
-    assert sorted(set(asked)) == pytest.approx([0, period, 2 * period], abs=0.11)
+    assert sorted(set(asked)) == pytest.approx([0, 1, 1 + period, 1 + 2 * period], abs=0.16)
+
+
+def test_one_slow_reading_of_the_heap_does_not_put_off_the_next(monkeypatch):
+    clock, own = Mock(), heap.Heap()
+    clock.thread_time.side_effect = [0, 0.0001, 0, 0.01, 0, 0.0001]
+    monkeypatch.setattr(heap, "time", clock)
+    for clock.monotonic.return_value in (0, 1, 2):
+        own.spare_bytes()
+    assert clock.thread_time.call_count == 6
 
 
 def test_the_job_waits_30_s_at_most_for_a_profiler_of_ours_that_never_stops(monkeypatch):

@@ -24,7 +24,7 @@ class Heap:
         self._count = getattr(libc, "mallinfo2", None)  # from glibc 2.33 on
         if self._count:
             self._count.restype = _Counts
-        self._due = 0.0
+        self._due = self._cost = 0.0
         self._spare = 0
 
     def spare_bytes(self) -> int:
@@ -32,7 +32,9 @@ class Heap:
         if self._count and time.monotonic() >= self._due:
             began = time.thread_time()
             self._spare = self._count().fordblks
-            self._due = time.monotonic() + max((time.thread_time() - began) / _SHARE_OF_TIME, _SHORTEST_PERIOD_S)
+            earlier, self._cost = self._cost, time.thread_time() - began
+            # One slow reading may be the host's doing, and a figure that stands still makes fragments look like a leak.
+            self._due = time.monotonic() + max(min(earlier, self._cost) / _SHARE_OF_TIME, _SHORTEST_PERIOD_S)
         return self._spare
 
 
